@@ -1,0 +1,11 @@
+from .errors import InputError as InputError
+from .errors import RBFWarning as RBFWarning
+from .fitting import RidgeFit as RidgeFit
+from .fitting import Score as Score
+from .fitting import Selection as Selection
+from .fitting import fit_ridge as fit_ridge
+from .fitting import select as select
+from .nn import RBFLayer as RBFLayer
+from .nn import RBFNetwork as RBFNetwork
+from .solvers import Clustering as Clustering
+from .solvers import kmeans as kmeans

@@ -1,0 +1,119 @@
+"""Checks of arguments, shared by every floor so that one fault gets one message."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+
+from rbf_torch.errors import InputError, suggest
+
+
+def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} cannot be {value!r}. {suggest(str(value), choices)}")
+
+
+def require_count(name: str, value: Any, minimum: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or value < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def require_gamma(gamma: Any) -> None:
+    for value in _numbers("gamma", gamma):
+        if not 0 < value < math.inf:
+            raise InputError(f"gamma must be positive and finite, not {value:g}. Try 1 / (number of columns).")
+
+
+def require_alpha(alpha: Any) -> None:
+    if isinstance(alpha, str):
+        require_choice("alpha", alpha, ["auto"])
+        return
+    for value in _numbers("alpha", alpha):
+        if not 0 <= value < math.inf:
+            raise InputError(f"alpha (λ) must be finite and 0 or more, not {value:g}. 'auto' chooses it for you.")
+
+
+def _numbers(name: str, given: Any) -> list[float]:
+    try:
+        values = torch.as_tensor(given, dtype=torch.float64, device="cpu").flatten().tolist()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a number or several numbers, not {given!r}.") from error
+    if not values:
+        raise InputError(f"{name} is empty. Give at least one value.")
+    return values
+
+
+def require_finite(name: str, values: Tensor, *, first_row: int = 0) -> None:
+    """Refuse NaN and infinity in a tensor of shape (N,), (N, d) or (B, N, d), naming the place."""
+    # A sum is finite only if every term is, and it needs no mask as large as the data.
+    if values.sum().isfinite() or values.isfinite().all():
+        return
+    index = values.isfinite().logical_not().nonzero()[0].tolist()
+    found = "NaN" if values[tuple(index)].isnan() else "infinity"
+    axes = {1: ["row"], 2: ["row", "column"], 3: ["data set", "row", "column"]}[values.ndim]
+    index[axes.index("row")] += first_row
+    place = ", ".join(f"{axis} {position}" for axis, position in zip(axes, index, strict=True))
+    raise InputError(f"{name} has {found} at {place} (counting from 0). Fill that value or drop the row.")
+
+
+def as_floats(name: str, values: Any) -> Tensor:
+    """The values as a float32 or float64 tensor outside any graph, without a copy if they are one."""
+    try:
+        tensor = torch.as_tensor(values).detach()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be a tensor or an array of numbers ({error}).") from error
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def as_rows(name: str, values: Any, width: int | None = None, *, first_row: int = 0) -> Tensor:
+    """A finite (N, width) matrix with at least one row."""
+    rows = as_floats(name, values)
+    if rows.ndim != 2 or rows.shape[1] == 0 or width not in (None, rows.shape[1]):
+        fix = f" For a single column, pass {name}[:, None]." if rows.ndim == 1 else ""
+        raise InputError(f"{name} must have shape (rows, {width or 'columns'}), not {tuple(rows.shape)}.{fix}")
+    if len(rows) == 0:
+        raise InputError(f"{name} has no rows. Give it at least one.")
+    require_finite(name, rows, first_row=first_row)
+    return rows
+
+
+def as_targets(y: Any, n_rows: int, width: int | None = None, *, first_row: int = 0) -> Tensor:
+    """Finite targets of shape (n_rows, width). A vector is one output."""
+    targets = as_floats("y", y)
+    if targets.ndim == 1 and width not in (None, 1):
+        raise InputError(
+            f"y must have shape (rows, {width}), a column for each output, not {tuple(targets.shape)}. "
+            "For class labels, pass torch.nn.functional.one_hot(y)."
+        )
+    targets = as_rows("y", targets[:, None] if targets.ndim == 1 else targets, width, first_row=first_row)
+    if len(targets) != n_rows:
+        raise InputError(f"x has {n_rows} rows but y has {len(targets)}. Give one target for each row.")
+    return targets
+
+
+def as_weights(sample_weight: Any, shape: tuple[int, ...], *, first_row: int = 0) -> Tensor:
+    """Finite weights of 0 or more, one for each row. Several data sets may share one vector."""
+    weights = as_floats("sample_weight", sample_weight)
+    if weights.shape not in (shape, shape[-1:]):
+        raise InputError(f"sample_weight must have shape {shape}, one for each row, not {tuple(weights.shape)}.")
+    require_finite("sample_weight", weights if weights.ndim == 1 else weights[..., None], first_row=first_row)
+    if (weights < 0).any():
+        raise InputError("sample_weight has a negative value. Use 0 to leave a row out.")
+    return weights.expand(shape)
+
+
+def require_some_weight(total: Tensor | float) -> None:
+    if not torch.as_tensor(total).gt(0).all():
+        raise InputError("sample_weight is 0 for every row. Give some rows a positive weight.")
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes that new tensors on the device can still take."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    return psutil.virtual_memory().available

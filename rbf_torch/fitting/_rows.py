@@ -1,0 +1,51 @@
+"""Inputs, targets and weights that travel together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rbf_torch import ops
+
+
+@dataclass(frozen=True)
+class Rows:
+    x: Tensor  # (N, d)
+    y: Tensor  # (N, out); one-hot for classes
+    weights: Tensor | None = None  # (N,)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, index: slice | Tensor) -> "Rows":
+        return Rows(self.x[index], self.y[index], None if self.weights is None else self.weights[index])
+
+    def tiles(self, width: int, device: torch.device) -> Iterator["Rows"]:
+        """Parts on the device, for work that makes `width` numbers from each row."""
+        for tile in ops.row_tiles(len(self), width, device):
+            part = self[tile]
+            yield Rows(part.x.to(device), part.y.to(device), None if part.weights is None else part.weights.to(device))
+
+    @property
+    def total_weight(self) -> float:
+        return len(self) if self.weights is None else float(self.weights.sum())
+
+    def total(self, per_row: Tensor) -> Tensor:
+        """The weighted sum of values (N, A) over the rows."""
+        return per_row.sum(0) if self.weights is None else self.weights.to(per_row.device).to(per_row) @ per_row
+
+    def split(self, n_held_out: int, by_class: bool, generator: torch.Generator | None) -> tuple["Rows", "Rows"]:
+        """The rows to fit and about `n_held_out` others, both shuffled.
+
+        By class, each class keeps its share on both sides, and always has a row to fit.
+        """
+        order = ops.permutation(len(self), self.x.device, generator)
+        position = torch.arange(len(self), device=order.device)
+        held_out = position < n_held_out
+        if by_class:
+            labels, by_label = self.y.argmax(1)[order].sort(stable=True)
+            evenly_spaced = (position + 1) * n_held_out // len(self) > position * n_held_out // len(self)
+            not_first_of_class = labels.diff(prepend=labels[:1]) == 0
+            held_out = torch.empty_like(held_out).scatter(0, by_label, evenly_spaced & (not_first_of_class & (position > 0)))
+        return self[order[~held_out]], self[order[held_out]]

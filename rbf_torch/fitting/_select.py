@@ -1,0 +1,217 @@
+"""The search over the number of centres, the width and the penalty."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError, warn
+from rbf_torch.fitting._candidates import Score, Validation
+from rbf_torch.fitting._ridge import fit_ridge
+from rbf_torch.fitting._rows import Rows
+from rbf_torch.nn import RBFLayer, RBFNetwork, starting_gamma
+from rbf_torch.solvers import quick_centers, require_memory
+
+MOST_CENTERS = 2048  # in a search with no `n_centers`
+_LEAVE_ONE_OUT_ROWS = 5_000
+_MOST_VALIDATION_ROWS = 20_000
+_MOST_SEARCH_ROWS = 50_000
+_CHEAP_CENTERS = 256  # up to here a wide range of γ costs little
+_GAMMA_DOUBLINGS = range(-8, 25)  # how far the search may walk from the starting γ
+
+
+@dataclass(frozen=True)
+class Selection:
+    network: RBFNetwork  # the best candidate, fitted on all rows
+    best: Score
+    scores: list[Score]  # one for each M, γ and λ that was tried
+    classes: Tensor | None  # for classification, the label of each of the network's outputs
+
+    @property
+    def n_centers(self) -> int:
+        return self.network.layer.n_centers
+
+    @property
+    def gamma(self) -> float:
+        return self.best.gamma
+
+    @property
+    def alpha(self) -> float:
+        return self.best.alpha
+
+
+def select(
+    x: Tensor,
+    y: Tensor,
+    *,
+    n_centers: int | str | Sequence[int | str] | None = None,
+    gamma: float | Sequence[float] | Tensor | None = None,
+    alpha: float | str | Sequence[float] | Tensor = "auto",
+    task: str = "regression",
+    sample_weight: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    progress: Callable[[Score], None] | None = None,
+) -> Selection:
+    """Choose M, γ and λ of a Gaussian network together, and fit the winner on all rows.
+
+    Up to 5,000 rows are validated by exact leave-one-out, and more on a held-out fifth. Regression ranks
+    by mean squared error. Classification ranks by a smoothed error rate, the mean of sigmoid(−10·margin),
+    where the margin is the right class's output less the best other one.
+
+    Args:
+        x: Rows (N, d), with columns on like scales. The network takes their dtype and device.
+        y: Targets (N,) or (N, out). For classification, labels (N,) or one-hot rows (N, classes).
+        n_centers: Values of M, where "all" means every row. None doubles M while that helps, up to 2,048.
+        gamma: Values of γ. None walks in factors of 2 from 1 / (sum of the columns' variances).
+        alpha: Values of λ, or "auto" for a wide path.
+        task: "regression" or "classification".
+        sample_weight: (N,) weights, for the centres, the fit and the scores.
+        generator: The source of randomness.
+        progress: Called with the best score at each M.
+
+    >>> x = torch.linspace(-3, 3, 200, dtype=torch.float64)[:, None]
+    >>> chosen = select(x, (3 * x).sin(), n_centers=[2, 16], gamma=[1.0, 1000.0], alpha=[1e-6, 10.0])
+    >>> chosen.n_centers, chosen.gamma, chosen.alpha, len(chosen.scores)
+    (16, 1.0, 1e-06, 8)
+    """
+    checks.require_choice("task", task, ["regression", "classification"])
+    checks.require_alpha(alpha)
+    if gamma is not None:
+        checks.require_gamma(gamma)
+    rows, classes = _as_rows(x, y, sample_weight, task == "classification")
+    sizes = _sizes(n_centers, rows)
+
+    with torch.no_grad(), ops.without_autocast(rows.x.device):
+        validation = _validation(rows, classes is not None, alpha, sizes, generator)
+        fitted = validation.fitted
+        start = starting_gamma(fitted.x, fitted.weights)
+        scores: list[Score] = []
+        winners: list[tuple[Score, int | str, Tensor]] = []
+        for size in sizes:
+            centers = _centers(fitted, size, generator)
+            if gamma is None:
+                tried = _walk_gamma(validation, centers, start, winners[-1][0].gamma if winners else None)
+            else:
+                gammas = torch.as_tensor(gamma, dtype=torch.float64, device="cpu").unique().tolist()
+                tried = validation.scores(centers, gammas)
+            scores += tried
+            winners.append((_best(tried), size, centers))
+            if progress is not None:
+                progress(winners[-1][0])
+            if n_centers is None and _stopped_improving([score for score, _, _ in winners]):
+                break
+
+    best, size, centers = min(winners, key=lambda winner: winner[0].error)
+    network = fit_network(rows, size, best.gamma, best.alpha, start=centers, generator=generator)
+    return Selection(network, best, scores, classes)
+
+
+def fit_network(
+    rows: Rows,
+    n_centers: int | str,
+    gamma: float,
+    alpha: float,
+    *,
+    start: Tensor | None = None,
+    generator: torch.Generator | None = None,
+) -> RBFNetwork:
+    """A Gaussian network with settled M, γ and λ. k-means goes on from `start` if that has M centres."""
+    layer = RBFLayer.from_centers(_centers(rows, n_centers, generator, start), gamma=gamma)
+    network = RBFNetwork(layer, rows.y.shape[1])
+    fit_ridge(network, rows.x, rows.y, alpha=alpha, sample_weight=rows.weights, cv="gcv")
+    return network
+
+
+def _as_rows(x: Any, y: Any, sample_weight: Any, classify: bool) -> tuple[Rows, Tensor | None]:
+    x = checks.as_rows("x", x)
+    targets, classes = checks.as_targets(y, len(x)).to(x.device), None
+    if classify:
+        if targets.shape[1] == 1:
+            classes, labels = torch.as_tensor(y).to(x.device).flatten().unique(return_inverse=True)
+        elif (targets > 0).sum(1).eq(1).all():
+            classes, labels = torch.arange(targets.shape[1], device=x.device), targets.argmax(1)
+        else:
+            raise InputError("For classification, y must be labels of shape (rows,), or have one 1 in each row.")
+        if (labels == labels[0]).all():
+            raise InputError(f"y has a single class, {classes[labels[0]].item()}. Add rows of another class.")
+        require_memory(1, len(classes), x.device)
+        targets = x.new_zeros(len(x), len(classes)).scatter_(1, labels[:, None], 1.0)
+    rows = Rows(x, targets)
+    if sample_weight is not None:
+        weights = checks.as_weights(sample_weight, (len(x),)).to(x)
+        checks.require_some_weight(weights.sum())
+        rows = Rows(x, targets, weights)[weights > 0]
+    if len(rows) < 2:
+        raise InputError("Validation needs at least 2 rows, and x has 1. Add rows.")
+    return rows, classes
+
+
+def _sizes(n_centers: Any, rows: Rows) -> list[int | str]:
+    """The values of M in ascending order, once it is certain that the largest fits in memory."""
+    if n_centers is None:
+        asked: list[Any] = [2**power for power in range(3, MOST_CENTERS.bit_length())]
+    else:
+        asked = [n_centers] if isinstance(n_centers, str | numbers.Number) else list(n_centers)
+        asked = [size.item() if isinstance(size, Tensor) else size for size in asked]
+    if not asked:
+        raise InputError("n_centers is empty. Give at least one value.")
+    counts = [size for size in asked if size != "all"]
+    for size in counts:
+        checks.require_count("n_centers, unless it is 'all',", size)
+    require_memory(len(rows) if "all" in asked else min(max(counts), len(rows)), rows.y.shape[1], rows.x.device)
+
+    distinct = len(ops.distinct_rows(rows.x, max(counts, default=1)))
+    if n_centers is not None and distinct < max(counts, default=0):
+        warn(f"{max(counts):,} centres were asked for, but {distinct:,} distinct rows allow no more than that.", depth=2)
+    return [*sorted({min(int(size), distinct) for size in counts}), *(["all"] if "all" in asked else [])]
+
+
+def _validation(
+    rows: Rows, classify: bool, alpha: Any, sizes: list[int | str], generator: torch.Generator | None
+) -> Validation:
+    if len(rows) <= _LEAVE_ONE_OUT_ROWS:
+        return Validation(rows, None, classify, alpha)
+    fitted, held_out = rows.split(min(len(rows) // 5, _MOST_VALIDATION_ROWS), classify, generator)
+    if isinstance(sizes[-1], int):
+        fitted = fitted[: max(_MOST_SEARCH_ROWS, 10 * sizes[-1])]
+    return Validation(fitted, held_out if len(held_out) else None, classify, alpha)
+
+
+def _centers(rows: Rows, size: int | str, generator: torch.Generator | None, start: Tensor | None = None) -> Tensor:
+    if isinstance(size, str):
+        return rows.x
+    distinct = ops.distinct_rows(rows.x, size + 1)
+    if len(distinct) <= size:
+        return rows.x[distinct]
+    init = start if start is not None and len(start) == size else "k-means++"
+    return quick_centers(rows.x, size, init=init, sample_weight=rows.weights, generator=generator)
+
+
+def _walk_gamma(validation: Validation, centers: Tensor, start: float, previous: float | None) -> list[Score]:
+    """Score widths around the last best one, and go on outwards while the best is the outermost."""
+    if previous is None or len(centers) <= _CHEAP_CENTERS:
+        gammas = [start * 2.0**power for power in ([-4, -2, -1, 0, 1, 2, 3, 4, 6] if len(centers) <= _CHEAP_CENTERS else [-1, 0, 1])]
+    else:
+        gammas = [previous, 2 * previous]
+    scores: list[Score] = []
+    allowed = {start * 2.0**power for power in _GAMMA_DOUBLINGS}
+    while gammas:
+        scores += validation.scores(centers, gammas)
+        best = _best(scores).gamma
+        gammas = sorted({best / 2, best * 2} & allowed - {score.gamma for score in scores})
+    return scores
+
+
+def _best(scores: list[Score]) -> Score:
+    return min(scores, key=lambda score: score.error)
+
+
+def _stopped_improving(by_size: list[Score]) -> bool:
+    """Two doublings of M gained under 1%. A detailed target can look like that at first, so small M never stops."""
+    if len(by_size) < 3 or by_size[-1].n_centers <= _CHEAP_CENTERS:
+        return False
+    return _best(by_size[-2:]).error > 0.99 * _best(by_size[:-2]).error

@@ -1,0 +1,214 @@
+"""The layer of radial units."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
+from rbf_torch.solvers import quick_centers, random_centers
+
+# For each layout, whether γ varies over centres and over features.
+_WIDTHS = {"shared": (False, False), "center": (True, False), "feature": (False, True), "center_feature": (True, True)}
+# Inside these bounds on log γ, γ is not 0 and its products with squared distances do not overflow.
+_LOG_GAMMA_BOUNDS = {torch.float32: (-87.0, 44.0), torch.float64: (-700.0, 300.0)}
+
+
+def starting_gamma(x: Tensor, sample_weight: Tensor | None = None) -> float:
+    """1 / (sum of the variances of the columns of x), or 1 / d if all rows are the same."""
+    wide = ops.wide_dtype(x.device)
+    weights = x.new_ones(len(x), dtype=wide) if sample_weight is None else sample_weight.to(wide)
+    shares, tiles = weights / weights.sum(), ops.row_tiles(len(x), x.shape[1], x.device)
+    # Measured from the first row, a constant column is exactly 0.
+    mean = sum(shares[tile] @ (x[tile] - x[0]).to(wide) for tile in tiles)
+    spread = float(sum(shares[tile] @ (x[tile] - x[0] - mean).square_().sum(1) for tile in tiles))
+    return 1 / (spread if spread > 0 else x.shape[1])
+
+
+class RBFLayer(nn.Module):
+    """M radial units z_m(x) = exp(−Σ_j γ_mj (x_j − μ_mj)²), mapping (..., d) to (..., M).
+
+    Args:
+        in_features: d.
+        n_centers: M.
+        gamma: The widths: a number, or a tensor that fits the layout. If None, they are 1 / d until
+            `initialize` sees data.
+        widths: One γ for the layer ("shared"), or one for each "center", "feature" or "center_feature".
+        basis: "gaussian", or a function of the scaled squared distance.
+        normalize: Make each row's activations sum to 1.
+        projection: Learn a (d, d) map of both x and μ, which starts as the identity: a learned metric.
+
+    Attributes:
+        mu: The centres, a parameter of shape (M, d).
+        log_gamma: The widths' logarithms, a parameter of shape (1 or M, 1 or d).
+        projection: A parameter of shape (d, d), or None.
+
+    >>> layer = RBFLayer.from_centers(torch.zeros(1, 2), gamma=1.0)
+    >>> layer(torch.tensor([1.0, -1.0])).detach()
+    tensor([0.1353])
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        n_centers: int,
+        *,
+        gamma: float | Tensor | None = None,
+        widths: str = "shared",
+        basis: str | Callable[[Tensor], Tensor] = "gaussian",
+        normalize: bool = False,
+        projection: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        checks.require_count("in_features", in_features)
+        checks.require_count("n_centers", n_centers)
+        checks.require_choice("widths", widths, _WIDTHS)
+        if not callable(basis):
+            checks.require_choice("basis", basis, ["gaussian"])
+        self.in_features, self.n_centers = int(in_features), int(n_centers)
+        self.widths, self.basis, self.normalize = widths, basis, normalize
+
+        def parameter(*shape: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+
+        by_center, by_feature = _WIDTHS[widths]
+        self.mu = parameter(n_centers, in_features)
+        self.log_gamma = parameter(n_centers if by_center else 1, in_features if by_feature else 1)
+        self.projection = parameter(in_features, in_features) if projection else None
+        self._given_log_gamma = None if gamma is None else self._as_log_gamma(gamma)
+        self.reset_parameters()
+
+    @classmethod
+    def from_centers(cls, mu: Tensor, *, gamma: float | Tensor | None = 1.0, **options: Any) -> Self:
+        """A layer with a copy of mu (M, d) as its centres, and mu's dtype and device.
+
+        All training rows as centres give the full RBF network. `options` are those of the constructor.
+        """
+        centers = checks.as_rows("mu", mu)
+        dtype = mu.dtype if isinstance(mu, Tensor) and mu.is_floating_point() else centers.dtype
+        options = {"device": centers.device, "dtype": dtype} | options
+        # The random centres are overwritten at once, so they must not move the caller's random stream.
+        layer = nn.utils.skip_init(cls, centers.shape[1], len(centers), gamma=gamma, **options)
+        layer._reset_metric()
+        with torch.no_grad():
+            layer.mu.copy_(centers)
+        return layer
+
+    @property
+    def gamma(self) -> Tensor:
+        """The widths, exp(log_gamma). They stay positive and finite whatever an optimiser does."""
+        dtype = self._working_dtype
+        return self.log_gamma.to(dtype).clamp(*_LOG_GAMMA_BOUNDS[dtype]).exp()
+
+    def reset_parameters(self) -> None:
+        """Standard normal centres, the starting widths, and the identity as projection."""
+        nn.init.normal_(self.mu)
+        self._reset_metric()
+
+    @torch.no_grad()
+    def initialize(
+        self,
+        x: Tensor,
+        *,
+        centers: str | Tensor = "kmeans",
+        gamma: float | Tensor | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Self:
+        """Set centres and widths from data, inside the existing parameters, and return the layer.
+
+        Args:
+            x: Rows of shape (..., d).
+            centers: "kmeans", "random" (distinct rows of x), or a tensor (M, d).
+            gamma: The widths. If None, a γ given to the constructor is kept; without one,
+                γ = 1 / (sum of the columns' variances).
+            generator: The source of randomness.
+        """
+        x = checks.as_floats("x", x)
+        self._require_width(x)
+        x = checks.as_rows("x", x.reshape(-1, self.in_features))
+        if gamma is None and self._given_log_gamma is None:
+            gamma = starting_gamma(x if self.projection is None else x @ self.projection.to(x).mT)
+        log_gamma = None if gamma is None else self._as_log_gamma(gamma)
+        self.mu.copy_(self._centers_from(x, centers, generator))
+        if log_gamma is not None:
+            self.log_gamma.copy_(log_gamma)
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._require_width(x)
+        dtype = self._working_dtype
+        projection = None if self.projection is None else self.projection.to(dtype)
+        if callable(self.basis):
+            z = self.basis(ops.squared_distances(x, self.mu.to(dtype), self.gamma, projection))
+            if self.normalize:
+                total = z.sum(-1, keepdim=True)
+                z = z / torch.where(total == 0, 1.0, total)
+        else:
+            z = ops.gaussian(x, self.mu.to(dtype), self.gamma, projection, normalize=self.normalize)
+        return z.to(self.mu.dtype)
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.in_features}, n_centers={self.n_centers}, widths={self.widths!r}, "
+            f"basis={getattr(self.basis, '__name__', self.basis)!r}, normalize={self.normalize}, "
+            f"projection={self.projection is not None}"
+        )
+
+    @property
+    def _working_dtype(self) -> torch.dtype:
+        """Distances need at least float32, even in a layer that is stored in half precision."""
+        return torch.float64 if self.mu.dtype == torch.float64 else torch.float32
+
+    @torch.no_grad()
+    def _reset_metric(self) -> None:
+        if self._given_log_gamma is None:
+            self.log_gamma.fill_(-math.log(self.in_features))
+        else:
+            self.log_gamma.copy_(self._given_log_gamma)
+        if self.projection is not None:
+            nn.init.eye_(self.projection)
+
+    def _require_width(self, x: Tensor) -> None:
+        if x.ndim == 0 or x.shape[-1] != self.in_features:
+            raise InputError(
+                f"x must have shape (..., {self.in_features}), as the layer has in_features={self.in_features}, "
+                f"not {tuple(x.shape)}. Put the features last, or build the layer with x's number of them."
+            )
+
+    def _as_log_gamma(self, gamma: float | Tensor) -> Tensor:
+        checks.require_gamma(gamma)
+        log_gamma = torch.as_tensor(gamma, dtype=torch.float64, device="cpu").detach().log()
+        given, shape = tuple(log_gamma.shape), tuple(self.log_gamma.shape)
+        if self.widths == "center" and log_gamma.ndim == 1:
+            log_gamma = log_gamma[:, None]
+        low, high = _LOG_GAMMA_BOUNDS[self._working_dtype]
+        if log_gamma.min() < low or log_gamma.max() > high:
+            raise InputError(
+                f"gamma must lie between {math.exp(low):.0e} and {math.exp(high):.0e} in {self.mu.dtype}. "
+                "Scale the columns of x to about 1."
+            )
+        try:
+            return log_gamma.expand(shape).contiguous()
+        except RuntimeError:
+            raise InputError(
+                f"gamma has shape {given}, but widths={self.widths!r} needs a number or shape {shape}."
+            ) from None
+
+    def _centers_from(self, x: Tensor, centers: str | Tensor, generator: torch.Generator | None) -> Tensor:
+        if not isinstance(centers, str):
+            given = checks.as_rows("centers", centers, self.in_features)
+            if len(given) != self.n_centers:
+                raise InputError(
+                    f"centers has {len(given)} rows but the layer has {self.n_centers} centres. "
+                    "RBFLayer.from_centers builds a layer of the right size."
+                )
+            return given
+        checks.require_choice("centers", centers, ["kmeans", "random"])
+        if centers == "kmeans":
+            return quick_centers(x, self.n_centers, generator=generator)
+        return random_centers(x, self.n_centers, generator)

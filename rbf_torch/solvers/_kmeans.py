@@ -1,0 +1,176 @@
+"""k-means: checks its input, joins a start with Lloyd's steps, and keeps the best restart."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
+from rbf_torch.solvers._lloyd import Assignment, exact_errors, lloyd
+from rbf_torch.solvers._merging import merge_and_reseed
+from rbf_torch.solvers._seeding import STARTS
+from rbf_torch.solvers._spaces import Distance, Space, make_space
+
+
+@dataclass(frozen=True)
+class Clustering:
+    centers: Tensor  # (..., k, d)
+    labels: Tensor  # (..., N)
+    inertia: Tensor  # (...,) weighted sum of squared (or chosen) distances to the nearest centre
+    n_iter: int  # Lloyd steps of the longest run, with those after merges
+    history: Tensor  # (..., n_iter + 1) the inertia at the start, and the best so far after each step
+
+
+@torch.no_grad()
+def kmeans(
+    x: Tensor,
+    k: int,
+    *,
+    init: str | Tensor = "k-means++",
+    n_init: int = 1,
+    max_iter: int = 100,
+    tol: float = 0.0,
+    distance: Distance = "euclidean",
+    merge_rounds: int = 0,
+    sample_weight: Tensor | None = None,
+    generator: torch.Generator | None = None,
+) -> Clustering:
+    """Find k centres that minimise Σ_n w_n · min_m ‖x_n − μ_m‖², on the device of x.
+
+    The error never rises from one step to the next, and empty clusters are re-seeded. A row that is
+    equally near to several centres goes to the first of them.
+
+    Args:
+        x: Rows (N, d), or B data sets (B, N, d) that are clustered independently.
+        k: The number of centres, at most the number of distinct rows.
+        init: "k-means++", "random" (rows), "uniform" (in the bounding box), or centres (k, d) or (B, k, d).
+        n_init: Restarts, run together. The one with the least error is returned.
+        max_iter: The most Lloyd steps. 0 returns the start.
+        tol: Stop when a step removes no more than this share of the error, or moves no row.
+        distance: "euclidean" (squared), "cosine" (1 − cos), or a function like `torch.cdist` that maps
+            (..., n, d) and (..., m, d) to (..., n, m). With a function, centres are still means.
+        merge_rounds: Tries to leave a local minimum. Each merges nearest centres, re-seeds the freed ones
+            where the error is largest, runs up to `max_iter` more steps, and is kept if the error fell.
+        sample_weight: (N,) or (B, N).
+        generator: The source of randomness, on any device.
+
+    >>> x = torch.tensor([[0.0], [2.0], [10.0], [12.0]])
+    >>> result = kmeans(x, 2, generator=torch.Generator().manual_seed(0))
+    >>> sorted(result.centers.flatten().tolist()), result.inertia.item()
+    ([1.0, 11.0], 4.0)
+    """
+    checks.require_count("k", k)
+    checks.require_count("n_init", n_init)
+    checks.require_count("max_iter", max_iter, 0)
+    checks.require_count("merge_rounds", merge_rounds, 0)
+    if not tol >= 0:
+        raise InputError(f"tol must be 0 or more, not {tol}.")
+    x = checks.as_floats("x", x)
+    data_sets, weights = _as_data_sets(x, sample_weight)
+
+    with ops.without_autocast(x.device):
+        space = make_space(data_sets, weights, distance)
+        _require_distinct_rows(space.points if distance == "cosine" else data_sets, weights, k)
+        if isinstance(init, str):
+            checks.require_choice("init", init, STARTS)
+            start = STARTS[init](space, k, n_init, generator)
+        else:
+            start = space.enter(_given_centers(init, data_sets, k).expand(-1, n_init, -1, -1))
+
+        state, history = _descend(space, start, max_iter, tol, merge_rounds, generator)
+        inertia = space.total(exact_errors(space, state))
+        wide = ops.wide_dtype(x.device)
+        if x.dtype != wide and (space.rounding_error() > 1e-3 * inertia).any():
+            # The clusters are so tight, for how far apart they lie, that float32 cannot rank the centres.
+            start = space.leave(start).to(wide)
+            space = make_space(data_sets.to(wide), weights, distance)
+            state, history = _descend(space, space.enter(start), max_iter, tol, merge_rounds, generator)
+            inertia = space.total(exact_errors(space, state))
+
+    data_set, restart = torch.arange(len(data_sets), device=x.device), inertia.argmin(1)
+
+    def best(of_runs: Tensor) -> Tensor:
+        return of_runs[data_set, restart].reshape((*x.shape[:-2], *of_runs.shape[2:]))
+
+    return Clustering(
+        centers=best(space.leave(state.centers)).to(x.dtype),
+        labels=best(state.labels),
+        inertia=best(inertia).to(x.dtype),
+        n_iter=len(history) - 1,
+        history=best(torch.stack(history, -1)).to(x.dtype),
+    )
+
+
+def quick_centers(
+    x: Tensor,
+    k: int,
+    *,
+    init: str | Tensor = "k-means++",
+    sample_weight: Tensor | None = None,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """Centres for an RBF layer, from a few k-means steps on a sample of x (N, d).
+
+    A ridge head gains next to nothing from more steps, or from more rows for each centre.
+    """
+    enough = max(64 * k, 32_768)
+    if len(x) > enough:
+        sample = ops.permutation(len(x), x.device, generator)[:enough]
+        if len(ops.distinct_rows(x, k, sample)) == k:
+            x, sample_weight = x[sample], None if sample_weight is None else sample_weight[sample]
+    return kmeans(x, k, init=init, max_iter=10, tol=1e-3, sample_weight=sample_weight, generator=generator).centers
+
+
+def random_centers(x: Tensor, k: int, generator: torch.Generator | None = None) -> Tensor:
+    """k distinct rows of x (N, d)."""
+    _require_distinct_rows(x[None], None, k)
+    return x[ops.distinct_rows(x, k, ops.permutation(len(x), x.device, generator))]
+
+
+def _descend(
+    space: Space, start: Tensor, max_iter: int, tol: float, merge_rounds: int, generator: torch.Generator | None
+) -> tuple[Assignment, list[Tensor]]:
+    state, history = lloyd(space, start, max_iter, tol, generator)
+    k = start.shape[2]
+    n_pairs = max(1, k // 16)
+    for _ in range(merge_rounds if k > 1 else 0):
+        trial, steps = lloyd(space, merge_and_reseed(space, state, n_pairs, generator), max_iter, tol, generator)
+        history += [torch.minimum(state.inertia, inertia) for inertia in steps[1:]]
+        better = trial.inertia < state.inertia
+        state = state.updated(better, trial)
+        if not better.all():
+            n_pairs = max(1, n_pairs // 2)
+    return state, history
+
+
+def _as_data_sets(x: Tensor, sample_weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Rows as (B, N, d), and weights as (B, N)."""
+    if x.ndim == 3 and x.numel() > 0:
+        checks.require_finite("x", x)
+        data_sets = x
+    else:
+        data_sets = checks.as_rows("x", x)[None]
+    if sample_weight is None:
+        return data_sets, None
+    weights = checks.as_weights(sample_weight, tuple(x.shape[:-1])).to(x).reshape(data_sets.shape[:2])
+    checks.require_some_weight(weights.sum(1))
+    return data_sets, weights
+
+
+def _require_distinct_rows(data_sets: Tensor, weights: Tensor | None, k: int) -> None:
+    for index, rows in enumerate(data_sets):
+        found = len(ops.distinct_rows(rows, k, None if weights is None else weights[index].nonzero()[:, 0]))
+        if found < k:
+            name = "x" if len(data_sets) == 1 else f"data set {index} of x"
+            counted = "distinct rows" if weights is None else "distinct rows of positive weight"
+            raise InputError(f"Cannot place {k} centres: {name} has only {found} {counted}. Use at most {found}.")
+
+
+def _given_centers(init: Tensor, data_sets: Tensor, k: int) -> Tensor:
+    centers = checks.as_floats("init", init).to(data_sets)
+    shape = (len(data_sets), k, data_sets.shape[2])
+    if centers.shape not in (shape, shape[1:]):
+        raise InputError(f"init must hold k centres, in shape {shape[1:]} or {shape}, not {tuple(centers.shape)}.")
+    checks.require_finite("init", centers)
+    return centers.expand(shape)[:, None]

@@ -1,0 +1,157 @@
+"""Ridge regression from streamed sums: min Σ w_n ‖z_n β + b − y_n‖² + λ‖β‖², for many λ at once."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
+
+_EPSILON = torch.finfo(torch.float64).eps
+# Square float64 matrices alive at once: the sums, their centred copy, the eigenvectors and LAPACK's two.
+_MATRICES_TO_FACTORISE = 5
+_ALPHAS_PER_DECADE = 4
+
+
+def require_memory(n_centers: int, n_outputs: int, device: torch.device) -> None:
+    """Refuse a system that would not fit, before any of it is built."""
+    free = checks.free_memory(ops.solving_device(device))
+    needed = _MATRICES_TO_FACTORISE * 8 * (n_centers + n_outputs) ** 2
+    if needed > free:
+        room = math.isqrt(free // (_MATRICES_TO_FACTORISE * 8)) - n_outputs
+        fix = f"Use at most {2 ** int(math.log2(room)):,} centres." if room >= 16 else "Use fewer outputs or classes."
+        raise InputError(
+            f"Solving for {n_centers:,} centres and {n_outputs:,} output(s) needs {needed / 2**30:,.1f} GiB of "
+            f"memory, and {free / 2**30:,.1f} GiB is free. {fix}"
+        )
+
+
+def systems_that_fit(n_centers: int, n_outputs: int, device: torch.device) -> int:
+    """How many systems can be summed side by side, and then factorised one by one, with room to spare."""
+    matrices = checks.free_memory(ops.solving_device(device)) // (8 * (n_centers + n_outputs) ** 2)
+    return max(1, (matrices - _MATRICES_TO_FACTORISE) // 4)
+
+
+@dataclass(frozen=True)
+class RidgePath:
+    """The factorisation ZᵀWZ = V·diag(s)·Vᵀ, which solves for any λ. With a bias, Z and y are centred."""
+
+    eigenvalues: Tensor  # s, (M,) ascending
+    vectors: Tensor  # V, (M, M)
+    moments: Tensor  # VᵀZᵀWy, (M, out)
+    z_mean: Tensor  # (M,), zero without a bias
+    y_mean: Tensor  # (out,), zero without a bias
+    y_squares: Tensor  # Σ w·y² over rows and outputs
+    total_weight: float
+    n_rows: int  # of positive weight
+    bias: bool
+
+    def alphas(self, dtype: torch.dtype) -> Tensor:
+        """An ascending path of λ, from the least that a model in this dtype can carry to a flat model."""
+        largest = float(self.eigenvalues[-1])
+        # A smaller λ could make β so large that rounding the activations moves predictions by 0.1%.
+        column_squares = float(self.eigenvalues.mean() + self.total_weight * self.z_mean.square().mean())
+        lowest = max(1e-12 * largest, (500 * torch.finfo(dtype).eps) ** 2 * column_squares, 1e-30)
+        first = math.ceil(_ALPHAS_PER_DECADE * math.log10(lowest))
+        last = math.ceil(_ALPHAS_PER_DECADE * math.log10(100 * max(largest, lowest)))
+        steps = torch.arange(first, last + 1, dtype=torch.float64, device=self.vectors.device)
+        return 10 ** (steps / _ALPHAS_PER_DECADE)
+
+    def solve(self, alphas: Tensor) -> tuple[Tensor, Tensor]:
+        """β (M, A, out) and b (A, out) for each of A values of λ."""
+        beta = torch.tensordot(self.vectors, self._rotated_beta(alphas), 1)
+        return beta, self.y_mean - torch.tensordot(self.z_mean, beta, 1)
+
+    def generalized_errors(self, alphas: Tensor) -> Tensor:
+        """Generalised cross-validation: the mean squared error if all rows had the same leverage."""
+        inverse = self._inverse(alphas)
+        kept = self.eigenvalues[:, None] * inverse
+        explained = self.moments.square().sum(1) @ (inverse * (2 - kept))
+        residual = (self.y_squares - explained).clamp_min(_EPSILON * self.y_squares)
+        slack = (1 - (kept.sum(0) + self.bias) / self.n_rows).clamp_min(_EPSILON)
+        return residual / (self.total_weight * len(self.y_mean) * slack.square())
+
+    def leave_one_out(self, z: Tensor, y: Tensor, weights: Tensor | None, alphas: Tensor) -> Tensor:
+        """For rows of the fit, the predictions (n, A, out) of the models fitted without each of them."""
+        rotated = (z.to(self.z_mean.device) - self.z_mean) @ self.vectors
+        y = y.to(self.y_mean.device, torch.float64)[:, None]
+        residuals = (y - self.y_mean) - torch.tensordot(rotated, self._rotated_beta(alphas), 1)
+        leverage = rotated.square_() @ self._inverse(alphas) + self.bias / self.total_weight
+        if weights is not None:
+            leverage *= weights.to(leverage.device)[:, None]
+        return y - residuals / (1 - leverage).clamp_min(_EPSILON)[..., None]
+
+    def _rotated_beta(self, alphas: Tensor) -> Tensor:
+        return self._inverse(alphas)[:, :, None] * self.moments[:, None]
+
+    def _inverse(self, alphas: Tensor) -> Tensor:
+        """1 / (s + λ) as (M, A). Directions lost in rounding get 0, so λ = 0 gives the minimum-norm β."""
+        shifted = self.eigenvalues[:, None] + alphas
+        noise = _EPSILON * max(len(shifted), 16) * self.eigenvalues[-1]
+        return torch.where(shifted > noise, shifted.reciprocal(), 0.0)
+
+
+class NormalEquations:
+    """Sums rows of features and targets in float64, in O(M²) memory however many there are."""
+
+    def __init__(self, n_features: int, n_outputs: int, device: torch.device, *, bias: bool = True) -> None:
+        self._device = ops.solving_device(device)
+        self._n_features, self._bias = n_features, bias
+        # One Gram matrix of the rows [z, y, 1] holds every sum that is needed.
+        self._width = n_features + n_outputs + 1
+        self._gram = ops.Gram(self._width, self._device)
+        self._shift: Tensor | None = None
+        self._n_rows = torch.zeros((), dtype=torch.int64, device=self._device)
+
+    def add(self, z: Tensor, y: Tensor, weights: Tensor | None = None) -> None:
+        """Add one tile: z (n, M), y (n, out) and weights (n,)."""
+        rows = torch.empty(len(z), self._width, dtype=torch.float64, device=self._device)
+        rows[:, : self._n_features] = z.to(self._device)
+        rows[:, self._n_features : -1] = y.to(self._device)
+        rows[:, -1] = 1
+        if weights is not None:
+            weights = weights.to(self._device).double()
+        if self._bias:
+            self._centre(rows, weights)
+        if weights is not None:
+            rows *= weights.sqrt()[:, None]
+        self._n_rows += len(z) if weights is None else (weights > 0).sum()
+        self._gram.add(rows)
+
+    def _centre(self, rows: Tensor, weights: Tensor | None) -> None:
+        """Subtract the first tile's mean, so that removing the true mean later cancels no digits."""
+        if self._shift is None:
+            if weights is not None and not weights.any():
+                return
+            self._shift = rows.mean(0) if weights is None else weights @ rows / weights.sum()
+            self._shift[-1] = 0
+        rows -= self._shift
+
+    def factorize(self) -> RidgePath:
+        sums, m = self._gram.matrix(), self._n_features
+        total_weight = float(sums[-1, -1])
+        checks.require_some_weight(total_weight)
+        if not sums.diagonal().isfinite().all():
+            raise InputError(
+                "The activations or targets are too large, or are not numbers. Check that the layer's "
+                "parameters and basis are finite, and scale x and y."
+            )
+        mean = torch.zeros_like(sums[-1])
+        if self._shift is not None:
+            mean = sums[-1] / total_weight
+            sums.addr_(mean, mean, alpha=-total_weight)
+            mean = mean + self._shift
+        eigenvalues, vectors = torch.linalg.eigh(sums[:m, :m])
+        return RidgePath(
+            eigenvalues=eigenvalues.clamp_min(0),
+            vectors=vectors,
+            moments=vectors.mT @ sums[:m, m:-1],
+            z_mean=mean[:m],
+            y_mean=mean[m:-1],
+            y_squares=sums.diagonal()[m:-1].sum(),
+            total_weight=total_weight,
+            n_rows=int(self._n_rows),
+            bias=self._bias,
+        )

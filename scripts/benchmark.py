@@ -1,0 +1,226 @@
+"""Time rbf-torch beside its peers, interleaved in one run with equal threads.
+
+python scripts/benchmark.py --data FOLDER --fashion-mnist FOLDER [--device cuda]
+
+Needs the `benchmark` extra. docs/performance.md describes the method and the data.
+"""
+
+import argparse
+import multiprocessing
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import benchmark_data
+import numpy as np
+import psutil
+import torch
+from benchmark_data import Split
+from sklearn.cluster import KMeans
+from sklearn.datasets import make_blobs
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics.pairwise import rbf_kernel
+from threadpoolctl import threadpool_limits
+
+import rbf_torch as rbf
+
+try:
+    import faiss
+except ImportError:
+    faiss = None
+
+N_CENTERS = 1024
+PEER_ALPHAS = np.logspace(-6, 2, 17)
+Predictor = Callable[[np.ndarray], np.ndarray]
+
+
+def seeded(seed: int = 0) -> torch.Generator:
+    return torch.Generator().manual_seed(seed)
+
+
+def clock() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def race(title: str, runners: dict[str, Callable[[], Any]], score: Callable[[Any], str], repeats: int) -> None:
+    """Print each runner's median time and its score. The first runner is ours."""
+    seconds: dict[str, list[float]] = {name: [] for name in runners}
+    scores = {}
+    for _ in range(repeats):
+        for name, run in runners.items():
+            time.sleep(0.3)  # lets the last runner's threads stop spinning
+            start = clock()
+            result = run()
+            seconds[name].append(clock() - start)
+            scores[name] = score(result)
+    ours = statistics.median(seconds["rbf-torch"])
+    print(title)
+    for name, times in seconds.items():
+        median = statistics.median(times)
+        print(f"  {name:<14}{median:9.3f} s {median / ours:6.2f}×   {scores[name]}", flush=True)
+
+
+def fit_ours(x: torch.Tensor, y: torch.Tensor, gamma: float | None) -> rbf.RBFNetwork:
+    layer = rbf.RBFLayer(x.shape[1], N_CENTERS, gamma=gamma, device=x.device)
+    network = rbf.RBFNetwork(layer.initialize(x, generator=seeded()), y.shape[1])
+    rbf.fit_ridge(network, x, y)
+    return network
+
+
+def fit_with_rbf_torch(data: Split, gamma: float, device: str) -> Predictor:
+    network = fit_ours(torch.from_numpy(data.x).to(device), torch.from_numpy(data.y).to(device), gamma)
+    return lambda x: network.predict(torch.from_numpy(x)).numpy()
+
+
+def fit_with_scikit_learn(data: Split, gamma: float) -> Predictor:
+    centers = KMeans(N_CENTERS, random_state=0).fit(data.x).cluster_centers_
+    ridge = RidgeCV(PEER_ALPHAS).fit(rbf_kernel(data.x, centers, gamma=gamma).astype(np.float64), data.y)
+    return lambda x: ridge.predict(rbf_kernel(x, centers, gamma=gamma))
+
+
+def fit_with_faiss(data: Split, gamma: float) -> Predictor:
+    """faiss's k-means with as many steps as ours, a float64 Gram matrix, and λ by generalised cross-validation."""
+    clustering = faiss.Kmeans(data.x.shape[1], N_CENTERS, niter=10, seed=0, min_points_per_centroid=1)
+    clustering.train(data.x)
+    centers = clustering.centroids
+
+    def features(x: np.ndarray) -> np.ndarray:
+        z = x @ (2 * gamma * centers.T)
+        z -= gamma * np.einsum("ij,ij->i", x, x)[:, None]
+        z -= gamma * np.einsum("ij,ij->i", centers, centers)
+        return np.exp(z, out=z).astype(np.float64)
+
+    n_rows, y_mean = len(data.x), data.y.mean(0, dtype=np.float64)
+    y = data.y - y_mean
+    gram, moments, z_mean = np.zeros((N_CENTERS, N_CENTERS)), np.zeros((N_CENTERS, y.shape[1])), np.zeros(N_CENTERS)
+    for start in range(0, n_rows, 4096):
+        z = features(data.x[start : start + 4096])
+        gram += z.T @ z
+        moments += z.T @ y[start : start + 4096]
+        z_mean += z.sum(0) / n_rows
+    eigenvalues, vectors = np.linalg.eigh(gram - n_rows * np.outer(z_mean, z_mean))
+    moments = vectors.T @ moments
+    inverse = 1 / (eigenvalues[:, None] + PEER_ALPHAS)
+    kept = eigenvalues[:, None] * inverse
+    residuals = (y**2).sum() - (moments**2).sum(1) @ (inverse * (2 - kept))
+    beta = vectors @ (moments * inverse[:, [np.argmin(residuals / (n_rows - 1 - kept.sum(0)) ** 2)]])
+    return lambda x: (features(x) - z_mean) @ beta + y_mean
+
+
+def closed_form(options: argparse.Namespace) -> None:
+    sources = {"kin40k": options.data, "letter": options.data, "fashion_mnist": options.fashion_mnist}
+    for name, folder in sources.items():
+        if folder is None:
+            print(f"{name}: skipped, as its folder was not given")
+            continue
+        data = getattr(benchmark_data, name)(folder)
+        gamma = 1 / float(data.x.var(0).sum())
+        runners = {
+            "rbf-torch": partial(fit_with_rbf_torch, data, gamma, options.device),
+            "scikit-learn": partial(fit_with_scikit_learn, data, gamma),
+        }
+        if faiss is None:
+            print("faiss: skipped, as it is not installed")
+        else:
+            runners["faiss + numpy"] = partial(fit_with_faiss, data, gamma)
+        title = f"k-means and ridge on {name}, M = {N_CENTERS}, γ = {gamma:.3g}"
+        race(title, runners, lambda predict, data=data: data.score(predict(data.x_test)), options.repeats)
+
+
+def kmeans(options: argparse.Namespace) -> None:
+    def ours(x: np.ndarray) -> float:
+        return rbf.kmeans(torch.from_numpy(x).to(options.device), 1024, max_iter=10, generator=seeded()).inertia.item()
+
+    def theirs(x: np.ndarray) -> float:
+        return KMeans(1024, max_iter=10, random_state=0).fit(x).inertia_
+
+    for name, rows in {
+        "normal noise": np.random.default_rng(0).normal(size=(100_000, 32)),
+        "1,024 overlapping blobs": make_blobs(100_000, 32, centers=1024, cluster_std=4, random_state=0)[0],
+    }.items():
+        x = rows.astype(np.float32)
+        runners = {"rbf-torch": partial(ours, x), "scikit-learn": partial(theirs, x)}
+        title = f"10 k-means steps on {name}, N = 100,000, d = 32, k = 1024"
+        race(title, runners, lambda inertia: f"inertia {inertia:,.0f}", options.repeats)
+
+
+def layer(options: argparse.Namespace) -> None:
+    x, mu, upstream = (
+        torch.randn(shape, generator=seeded(seed)).to(options.device)
+        for seed, shape in enumerate([(4096, 64), (1024, 64), (4096, 1024)])
+    )
+    ours = rbf.RBFLayer.from_centers(mu, gamma=1 / 64)
+
+    def plain(x: torch.Tensor) -> torch.Tensor:
+        return torch.exp(-ours.gamma * torch.cdist(x, ours.mu) ** 2)
+
+    def steps(forward: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+        for _ in range(20):
+            ours.zero_grad()
+            forward(x).backward(upstream)
+        return ours.mu.grad
+
+    runners = {"rbf-torch": partial(steps, ours), "cdist": partial(steps, plain)}
+    title = "20 forward and backward passes, batch 4096, M = 1024, d = 64"
+    race(title, runners, lambda gradient: f"‖∂μ‖ {gradient.norm():.4f}", 3 * options.repeats)
+
+
+def _fit_and_predict(n_rows: int, device: str, threads: int) -> tuple[float, float]:
+    """Seconds, and the peak of bytes above the data. It runs in a process of its own."""
+    torch.set_num_threads(threads)
+    x = torch.randn(n_rows, 16, generator=seeded()).to(device)
+    y = x[:, :1].sin() + 0.1 * torch.randn(n_rows, 1, generator=seeded(1)).to(device)
+    _ = rbf.RBFLayer, rbf.fit_ridge  # imports are not part of the work
+    process, done = psutil.Process(), threading.Event()
+    resident = [process.memory_info().rss]
+    on_device = torch.cuda.memory_allocated() if x.is_cuda else 0
+
+    def watch() -> None:
+        while not done.wait(0.005):
+            resident.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    start = clock()
+    fit_ours(x, y, None).predict(x)
+    seconds = clock() - start
+    done.set()
+    return seconds, torch.cuda.max_memory_allocated() - on_device if x.is_cuda else max(resident) - resident[0]
+
+
+def scale(options: argparse.Namespace) -> None:
+    print(f"Fit and predict, d = 16, M = {N_CENTERS}")
+    for n_rows in (250_000, 500_000, 1_000_000):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            seconds, peak = pool.submit(_fit_and_predict, n_rows, options.device, options.threads).result()
+        print(f"  N = {n_rows:>9,} {seconds:8.2f} s {1e6 * seconds / n_rows:6.1f} µs a row {peak / 1e6:6.0f} MB above the data", flush=True)
+
+
+def main() -> None:
+    benchmarks = {run.__name__: run for run in (closed_form, kmeans, layer, scale)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, help="the folder with kin40k.csv.gz and letter.csv.gz")
+    parser.add_argument("--fashion-mnist", type=Path, help="the folder with Fashion-MNIST's four .gz files")
+    parser.add_argument("--device", default="cpu", help="where rbf-torch and cdist run; other peers use the CPU")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
+    options = parser.parse_args()
+    if options.device.startswith("cuda") and not torch.cuda.is_available():
+        parser.error("torch sees no CUDA device here. Use --device cpu.")
+
+    torch.set_num_threads(options.threads)
+    print(f"torch {torch.__version__} on {options.device}, {options.threads} threads. Ratios are time over ours.")
+    with threadpool_limits(options.threads):
+        for name in options.only:
+            benchmarks[name](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""The public data sets that the benchmark runs on, split and standardised."""
+
+import gzip
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Split:
+    x: np.ndarray  # (N, d) float32
+    y: np.ndarray  # (N, out) float32: a standardised target, or one-hot classes
+    x_test: np.ndarray
+    y_test: np.ndarray
+
+    def score(self, outputs: np.ndarray) -> str:
+        if self.y.shape[1] > 1:
+            return f"{(outputs.argmax(1) == self.y_test.argmax(1)).mean():.2%}"
+        return f"RMSE {np.sqrt(np.mean((outputs.reshape(-1, 1) - self.y_test) ** 2)):.4f}"
+
+
+def kin40k(folder: Path) -> Split:
+    table = pd.read_csv(folder / "kin40k.csv.gz")
+    test = table.pop("fold").to_numpy() == 0
+    y = _standardised(table.pop("y").to_numpy()[:, None], ~test)
+    return _split(_standardised(table.to_numpy(), ~test), y, test)
+
+
+def letter(folder: Path) -> Split:
+    table = pd.read_csv(folder / "letter.csv.gz")
+    test = np.arange(len(table)) >= len(table) - 5000
+    y = pd.get_dummies(table.pop("class")).to_numpy()
+    return _split(_standardised(table.to_numpy(), ~test), y, test)
+
+
+def fashion_mnist(folder: Path) -> Split:
+    def read(kind: str, header: int) -> np.ndarray:
+        parts = [gzip.decompress((folder / f"{part}-{kind}-ubyte.gz").read_bytes()) for part in ("train", "t10k")]
+        return np.concatenate([np.frombuffer(part, np.uint8, offset=header) for part in parts])
+
+    pixels, labels = read("images-idx3", 16).reshape(-1, 784), read("labels-idx1", 8)
+    return _split(pixels / np.float32(255), np.eye(10)[labels], np.arange(len(labels)) >= 60_000)
+
+
+def _standardised(values: np.ndarray, train: np.ndarray) -> np.ndarray:
+    return (values - values[train].mean(0)) / values[train].std(0)
+
+
+def _split(x: np.ndarray, y: np.ndarray, test: np.ndarray) -> Split:
+    return Split(*(np.ascontiguousarray(part, np.float32) for part in (x[~test], y[~test], x[test], y[test])))
