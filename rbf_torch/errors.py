@@ -25,4 +25,4 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[close[0]]!r}?"
     listed = ", ".join(repr(candidate[:40]) for candidate in known[:12])
-    return f"Choose from {listed}{', ...' if len(known) > 12 else ''}."
+    return f"The choices are {listed}{', ...' if len(known) > 12 else ''}."

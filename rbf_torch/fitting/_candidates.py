@@ -43,7 +43,9 @@ class Validation:
         return scores
 
     def _summed(self, centers: Tensor, gammas: Sequence[float]) -> dict[float, NormalEquations]:
-        systems = {gamma: NormalEquations(len(centers), self.fitted.y.shape[1], centers.device) for gamma in gammas}
+        systems = {
+            gamma: NormalEquations(len(centers), self.fitted.y.shape[1], centers.device) for gamma in gammas
+        }
         for tile in self.fitted.tiles(max(centers.shape), centers.device):
             r2 = ops.squared_distances(tile.x, centers)
             for gamma, equations in systems.items():

@@ -61,7 +61,9 @@ def fit_ridge(
     batches = _as_batches(x, y, sample_weight)
     one_shot = isinstance(batches, Iterator)
     if cv == "loo" and one_shot:
-        raise InputError("cv='loo' reads the batches twice, and an iterator can be read once. Pass a list or a DataLoader.")
+        raise InputError(
+            "cv='loo' reads the batches twice, and an iterator can be read once. Pass a list or a DataLoader."
+        )
 
     with torch.no_grad(), ops.without_autocast(head.weight.device):
         path, probes = _factorize(network, batches)
@@ -70,7 +72,11 @@ def fit_ridge(
             # With many rows for each centre, leverages are small and the two agree.
             cheap, few_rows = path.n_rows * head.in_features**2 <= 2**30, path.n_rows < 10 * head.in_features
             cv = "loo" if (cheap or few_rows) and not one_shot else "gcv"
-        errors = _leave_one_out_errors(network, batches, path, alphas) if cv == "loo" else path.generalized_errors(alphas)
+        errors = (
+            _leave_one_out_errors(network, batches, path, alphas)
+            if cv == "loo"
+            else path.generalized_errors(alphas)
+        )
         best = int(errors.argmin())
         beta, bias = path.solve(alphas[best : best + 1])
         head.weight.copy_(beta[:, 0].mT.to(head.weight.dtype))
@@ -86,7 +92,7 @@ def fit_ridge(
         )
     if isinstance(alpha, str) and spread > 0 and best in (0, len(alphas) - 1):
         advice = (
-            "The targets have almost no noise: more centres, another gamma or float64 may fit them better."
+            f"A smaller one would be lost to rounding in {head.weight.dtype}: a larger gamma or more centres may fit better."
             if best == 0
             else "The activations explain next to nothing of y: try another gamma, and scale the columns of x."
         )
@@ -94,10 +100,14 @@ def fit_ridge(
     return RidgeFit(float(alphas[best]), alphas, errors, cv)
 
 
-def alphas_to_score(alpha: float | str | Sequence[float] | Tensor, path: RidgePath, dtype: torch.dtype) -> Tensor:
+def alphas_to_score(
+    alpha: float | str | Sequence[float] | Tensor, path: RidgePath, dtype: torch.dtype
+) -> Tensor:
     if isinstance(alpha, str):
         return path.alphas(dtype)
-    return torch.as_tensor(alpha, dtype=torch.float64, device="cpu").flatten().unique().to(path.vectors.device)
+    return (
+        torch.as_tensor(alpha, dtype=torch.float64, device="cpu").flatten().unique().to(path.vectors.device)
+    )
 
 
 def _as_batches(x: Any, y: Tensor | None, sample_weight: Tensor | None) -> Iterable[Sequence[Any]]:
@@ -120,7 +130,11 @@ def _tiles(network: RBFNetwork, batches: Iterable[Sequence[Any]], width: int) ->
             continue
         x = checks.as_rows("x", batch[0], network.layer.in_features, first_row=seen)
         y = checks.as_targets(batch[1], len(x), network.head.out_features, first_row=seen)
-        weights = None if len(batch) == 2 or batch[2] is None else checks.as_weights(batch[2], (len(x),), first_row=seen)
+        weights = (
+            None
+            if len(batch) == 2 or batch[2] is None
+            else checks.as_weights(batch[2], (len(x),), first_row=seen)
+        )
         yield from Rows(x, y, weights).tiles(max(width, x.shape[1]), device)
         seen += len(x)
     if seen == 0:
@@ -130,11 +144,15 @@ def _tiles(network: RBFNetwork, batches: Iterable[Sequence[Any]], width: int) ->
 def _factorize(network: RBFNetwork, batches: Iterable[Sequence[Any]]) -> tuple[RidgePath, Tensor]:
     """The factorised system, and some rows from all over the data to check the result on."""
     head = network.head
-    equations = NormalEquations(head.in_features, head.out_features, head.weight.device, bias=head.bias is not None)
+    equations = NormalEquations(
+        head.in_features, head.out_features, head.weight.device, bias=head.bias is not None
+    )
     probes = network.layer.mu[:0]
     for tile in _tiles(network, batches, head.in_features):
         equations.add(network.layer(tile.x), tile.y, tile.weights)
-        probes = torch.cat([probes[:: 1 + len(probes) // 256], tile.x[:: 1 + len(tile.x) // 64].to(probes.dtype)])
+        probes = torch.cat(
+            [probes[:: 1 + len(probes) // 256], tile.x[:: 1 + len(tile.x) // 64].to(probes.dtype)]
+        )
     return equations.factorize(), probes
 
 

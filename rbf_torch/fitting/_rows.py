@@ -15,6 +15,11 @@ class Rows:
     y: Tensor  # (N, out); one-hot for classes
     weights: Tensor | None = None  # (N,)
 
+    @classmethod
+    def of_classes(cls, x: Tensor, labels: Tensor, n_classes: int) -> "Rows":
+        """Rows whose targets are the one-hot form of class numbers from 0."""
+        return cls(x, x.new_zeros(len(x), n_classes).scatter_(1, labels[:, None], 1.0))
+
     def __len__(self) -> int:
         return len(self.x)
 
@@ -25,7 +30,11 @@ class Rows:
         """Parts on the device, for work that makes `width` numbers from each row."""
         for tile in ops.row_tiles(len(self), width, device):
             part = self[tile]
-            yield Rows(part.x.to(device), part.y.to(device), None if part.weights is None else part.weights.to(device))
+            yield Rows(
+                part.x.to(device),
+                part.y.to(device),
+                None if part.weights is None else part.weights.to(device),
+            )
 
     @property
     def total_weight(self) -> float:
@@ -33,9 +42,13 @@ class Rows:
 
     def total(self, per_row: Tensor) -> Tensor:
         """The weighted sum of values (N, A) over the rows."""
-        return per_row.sum(0) if self.weights is None else self.weights.to(per_row.device).to(per_row) @ per_row
+        return (
+            per_row.sum(0) if self.weights is None else self.weights.to(per_row.device).to(per_row) @ per_row
+        )
 
-    def split(self, n_held_out: int, by_class: bool, generator: torch.Generator | None) -> tuple["Rows", "Rows"]:
+    def split(
+        self, n_held_out: int, by_class: bool, generator: torch.Generator | None
+    ) -> tuple["Rows", "Rows"]:
         """The rows to fit and about `n_held_out` others, both shuffled.
 
         By class, each class keeps its share on both sides, and always has a row to fit.
@@ -47,5 +60,7 @@ class Rows:
             labels, by_label = self.y.argmax(1)[order].sort(stable=True)
             evenly_spaced = (position + 1) * n_held_out // len(self) > position * n_held_out // len(self)
             not_first_of_class = labels.diff(prepend=labels[:1]) == 0
-            held_out = torch.empty_like(held_out).scatter(0, by_label, evenly_spaced & (not_first_of_class & (position > 0)))
+            held_out = torch.empty_like(held_out).scatter(
+                0, by_label, evenly_spaced & (not_first_of_class & (position > 0))
+            )
         return self[order[~held_out]], self[order[held_out]]

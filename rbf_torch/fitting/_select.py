@@ -135,11 +135,13 @@ def _as_rows(x: Any, y: Any, sample_weight: Any, classify: bool) -> tuple[Rows, 
         elif (targets > 0).sum(1).eq(1).all():
             classes, labels = torch.arange(targets.shape[1], device=x.device), targets.argmax(1)
         else:
-            raise InputError("For classification, y must be labels of shape (rows,), or have one 1 in each row.")
+            raise InputError(
+                "For classification, y must be labels of shape (rows,), or have one 1 in each row."
+            )
         if (labels == labels[0]).all():
             raise InputError(f"y has a single class, {classes[labels[0]].item()}. Add rows of another class.")
         require_memory(1, len(classes), x.device)
-        targets = x.new_zeros(len(x), len(classes)).scatter_(1, labels[:, None], 1.0)
+        targets = Rows.of_classes(x, labels, len(classes)).y
     rows = Rows(x, targets)
     if sample_weight is not None:
         weights = checks.as_weights(sample_weight, (len(x),)).to(x)
@@ -162,11 +164,16 @@ def _sizes(n_centers: Any, rows: Rows) -> list[int | str]:
     counts = [size for size in asked if size != "all"]
     for size in counts:
         checks.require_count("n_centers, unless it is 'all',", size)
-    require_memory(len(rows) if "all" in asked else min(max(counts), len(rows)), rows.y.shape[1], rows.x.device)
+    require_memory(
+        len(rows) if "all" in asked else min(max(counts), len(rows)), rows.y.shape[1], rows.x.device
+    )
 
     distinct = len(ops.distinct_rows(rows.x, max(counts, default=1)))
     if n_centers is not None and distinct < max(counts, default=0):
-        warn(f"{max(counts):,} centres were asked for, but {distinct:,} distinct rows allow no more than that.", depth=2)
+        warn(
+            f"{max(counts):,} centres were asked for, but {distinct:,} distinct rows allow no more than that.",
+            depth=2,
+        )
     return [*sorted({min(int(size), distinct) for size in counts}), *(["all"] if "all" in asked else [])]
 
 
@@ -181,7 +188,9 @@ def _validation(
     return Validation(fitted, held_out if len(held_out) else None, classify, alpha)
 
 
-def _centers(rows: Rows, size: int | str, generator: torch.Generator | None, start: Tensor | None = None) -> Tensor:
+def _centers(
+    rows: Rows, size: int | str, generator: torch.Generator | None, start: Tensor | None = None
+) -> Tensor:
     if isinstance(size, str):
         return rows.x
     distinct = ops.distinct_rows(rows.x, size + 1)
@@ -193,12 +202,13 @@ def _centers(rows: Rows, size: int | str, generator: torch.Generator | None, sta
 
 def _walk_gamma(validation: Validation, centers: Tensor, start: float, previous: float | None) -> list[Score]:
     """Score widths around the last best one, and go on outwards while the best is the outermost."""
-    if previous is None or len(centers) <= _CHEAP_CENTERS:
-        gammas = [start * 2.0**power for power in ([-4, -2, -1, 0, 1, 2, 3, 4, 6] if len(centers) <= _CHEAP_CENTERS else [-1, 0, 1])]
-    else:
-        gammas = [previous, 2 * previous]
-    scores: list[Score] = []
+    middle = start if previous is None else previous
+    gammas = [middle / 2, middle, middle * 2]
+    if len(centers) <= _CHEAP_CENTERS:
+        gammas = [start * 2.0**power for power in range(-4, 9, 2)]
     allowed = {start * 2.0**power for power in _GAMMA_DOUBLINGS}
+    gammas = sorted(allowed.intersection(gammas))
+    scores: list[Score] = []
     while gammas:
         scores += validation.scores(centers, gammas)
         best = _best(scores).gamma

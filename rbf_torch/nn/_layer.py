@@ -12,7 +12,12 @@ from rbf_torch.errors import InputError
 from rbf_torch.solvers import quick_centers, random_centers
 
 # For each layout, whether γ varies over centres and over features.
-_WIDTHS = {"shared": (False, False), "center": (True, False), "feature": (False, True), "center_feature": (True, True)}
+_WIDTHS = {
+    "shared": (False, False),
+    "center": (True, False),
+    "feature": (False, True),
+    "center_feature": (True, True),
+}
 # Inside these bounds on log γ, γ is not 0 and its products with squared distances do not overflow.
 _LOG_GAMMA_BOUNDS = {torch.float32: (-87.0, 44.0), torch.float64: (-700.0, 300.0)}
 

@@ -1,6 +1,6 @@
 """Tensor primitives. Tiling and the paths tuned for one device are private to this floor."""
 
-from rbf_torch.ops._devices import without_autocast, wide_dtype, solving_device
+from rbf_torch.ops._devices import solving_device, wide_dtype, without_autocast
 from rbf_torch.ops._distances import gaussian, gaussian_of_squared, squared_distances
 from rbf_torch.ops._gram import Gram
 from rbf_torch.ops._nearest import largest_products
@@ -10,6 +10,19 @@ from rbf_torch.ops._sampling import draw, permutation, uniform
 from rbf_torch.ops._tiles import row_tiles
 
 __all__ = [
-    "Gram", "distinct_rows", "draw", "gaussian", "gaussian_of_squared", "inner_products", "permutation", "row_tiles",
-    "largest_products", "solving_device", "squared_distances", "sum_by_label", "uniform", "wide_dtype", "without_autocast",
+    "Gram",
+    "distinct_rows",
+    "draw",
+    "gaussian",
+    "gaussian_of_squared",
+    "inner_products",
+    "largest_products",
+    "permutation",
+    "row_tiles",
+    "solving_device",
+    "squared_distances",
+    "sum_by_label",
+    "uniform",
+    "wide_dtype",
+    "without_autocast",
 ]

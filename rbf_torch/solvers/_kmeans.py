@@ -112,14 +112,16 @@ def quick_centers(
 ) -> Tensor:
     """Centres for an RBF layer, from a few k-means steps on a sample of x (N, d).
 
-    A ridge head gains next to nothing from more steps, or from more rows for each centre.
+    A ridge head gains nothing from steps that remove under 1% of the error, or from more rows for each centre.
     """
     enough = max(64 * k, 32_768)
     if len(x) > enough:
         sample = ops.permutation(len(x), x.device, generator)[:enough]
         if len(ops.distinct_rows(x, k, sample)) == k:
             x, sample_weight = x[sample], None if sample_weight is None else sample_weight[sample]
-    return kmeans(x, k, init=init, max_iter=10, tol=1e-3, sample_weight=sample_weight, generator=generator).centers
+    return kmeans(
+        x, k, init=init, max_iter=10, tol=0.01, sample_weight=sample_weight, generator=generator
+    ).centers
 
 
 def random_centers(x: Tensor, k: int, generator: torch.Generator | None = None) -> Tensor:
@@ -129,13 +131,20 @@ def random_centers(x: Tensor, k: int, generator: torch.Generator | None = None) 
 
 
 def _descend(
-    space: Space, start: Tensor, max_iter: int, tol: float, merge_rounds: int, generator: torch.Generator | None
+    space: Space,
+    start: Tensor,
+    max_iter: int,
+    tol: float,
+    merge_rounds: int,
+    generator: torch.Generator | None,
 ) -> tuple[Assignment, list[Tensor]]:
     state, history = lloyd(space, start, max_iter, tol, generator)
     k = start.shape[2]
     n_pairs = max(1, k // 16)
     for _ in range(merge_rounds if k > 1 else 0):
-        trial, steps = lloyd(space, merge_and_reseed(space, state, n_pairs, generator), max_iter, tol, generator)
+        trial, steps = lloyd(
+            space, merge_and_reseed(space, state, n_pairs, generator), max_iter, tol, generator
+        )
         history += [torch.minimum(state.inertia, inertia) for inertia in steps[1:]]
         better = trial.inertia < state.inertia
         state = state.updated(better, trial)
@@ -164,13 +173,17 @@ def _require_distinct_rows(data_sets: Tensor, weights: Tensor | None, k: int) ->
         if found < k:
             name = "x" if len(data_sets) == 1 else f"data set {index} of x"
             counted = "distinct rows" if weights is None else "distinct rows of positive weight"
-            raise InputError(f"Cannot place {k} centres: {name} has only {found} {counted}. Use at most {found}.")
+            raise InputError(
+                f"Cannot place {k} centres: {name} has only {found} {counted}. Use at most {found}."
+            )
 
 
 def _given_centers(init: Tensor, data_sets: Tensor, k: int) -> Tensor:
     centers = checks.as_floats("init", init).to(data_sets)
     shape = (len(data_sets), k, data_sets.shape[2])
     if centers.shape not in (shape, shape[1:]):
-        raise InputError(f"init must hold k centres, in shape {shape[1:]} or {shape}, not {tuple(centers.shape)}.")
+        raise InputError(
+            f"init must hold k centres, in shape {shape[1:]} or {shape}, not {tuple(centers.shape)}."
+        )
     checks.require_finite("init", centers)
     return centers.expand(shape)[:, None]

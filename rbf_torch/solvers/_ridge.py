@@ -21,7 +21,11 @@ def require_memory(n_centers: int, n_outputs: int, device: torch.device) -> None
     needed = _MATRICES_TO_FACTORISE * 8 * (n_centers + n_outputs) ** 2
     if needed > free:
         room = math.isqrt(free // (_MATRICES_TO_FACTORISE * 8)) - n_outputs
-        fix = f"Use at most {2 ** int(math.log2(room)):,} centres." if room >= 16 else "Use fewer outputs or classes."
+        fix = (
+            f"Use at most {2 ** int(math.log2(room)):,} centres."
+            if room >= 16
+            else "Use fewer outputs or classes."
+        )
         raise InputError(
             f"Solving for {n_centers:,} centres and {n_outputs:,} output(s) needs {needed / 2**30:,.1f} GiB of "
             f"memory, and {free / 2**30:,.1f} GiB is free. {fix}"

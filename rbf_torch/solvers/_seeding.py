@@ -51,7 +51,9 @@ def _best_candidates(
     drawn = ops.draw(space.weighted(errors), n_candidates + n_judges, generator)
     sizes = [n_candidates, n_judges]
     candidates, judges = space.rows(drawn).split(sizes, 2)
-    own_errors, judge_errors = errors.gather(2, drawn).clamp_min(torch.finfo(errors.dtype).tiny).split(sizes, 2)
+    own_errors, judge_errors = (
+        errors.gather(2, drawn).clamp_min(torch.finfo(errors.dtype).tiny).split(sizes, 2)
+    )
 
     # Judges are drawn by error too, so the shares of their errors that they lose add up to a candidate's gain.
     gains = torch.full_like(own_errors, n_judges)

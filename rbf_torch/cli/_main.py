@@ -1,0 +1,63 @@
+"""The entry point: runs a command, and turns a user's mistake into one line."""
+
+import os
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from rbf_torch.cli._arguments import parser
+from rbf_torch.cli._terminal import note
+from rbf_torch.errors import InputError, RBFWarning
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        options = parser().parse_args(arguments)
+        _check_files(options)
+        with warnings.catch_warnings(action="always", category=RBFWarning):
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            _run(options)
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has all it wants. Python would report the pipe again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError) as error:
+        note(f"Error: {error}")
+        sys.exit(2)
+    except KeyboardInterrupt:
+        note("Interrupted.")
+        sys.exit(130)
+
+
+def _run(options: Namespace) -> None:
+    from rbf_torch.cli import _fit, _predict  # these load torch
+
+    {"fit": _fit.fit, "predict": _predict.predict, "evaluate": _predict.evaluate}[options.command](options)
+
+
+def _check_files(options: Namespace) -> None:
+    """Find what is wrong with the paths now, and not after the work is done."""
+    inputs: list[Path] = [
+        path for path in (getattr(options, "model", None), options.table) if path is not None
+    ]
+    for path in inputs:
+        if not path.exists() or path.is_dir():
+            raise InputError(f"There is no file {path}. Check the path.")
+    output: Path | None = getattr(options, "output", None)
+    if options.command == "fit" and options.table is not None:
+        if options.target is None:
+            raise InputError("Name the column to predict, with --target COLUMN.")
+        if output is None:
+            raise InputError("Name the model file to write, with -o MODEL.")
+    if output is None:
+        return
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Give -o the name of a file.")
+    if output.exists() and any(output.samefile(path) for path in inputs):
+        raise InputError(f"Writing {output} would overwrite this command's input. Give -o another name.")
+    if not output.parent.is_dir():
+        raise InputError(f"There is no folder {output.parent} to write {output.name} in. Create it first.")
+    if not os.access(output if output.exists() else output.parent, os.W_OK):
+        raise InputError(f"You may not write {output}. Give -o a path in another folder.")

@@ -1,0 +1,53 @@
+"""A network's score on rows that played no part in choosing it, beside two baselines."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rbf_torch.fitting import Rows
+from rbf_torch.nn import RBFNetwork
+from rbf_torch.solvers import NormalEquations
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    rows: int
+    metric: str  # "rmse" or "accuracy"
+    network: float
+    linear: float  # the same ridge head, on the columns themselves
+    constant: float  # the mean, or the commonest class
+
+    def in_units(self, unit: float) -> "HeldOut":
+        """The scores for a target that had been divided by `unit`."""
+        return HeldOut(self.rows, self.metric, unit * self.network, unit * self.linear, unit * self.constant)
+
+
+def score_held_out(network: RBFNetwork, fitted: Rows, held_out: Rows, classify: bool) -> HeldOut:
+    def score(outputs: Tensor) -> float:
+        y = held_out.y.to(outputs.device)
+        if classify:
+            return int((outputs.argmax(-1) == y.argmax(-1)).sum()) / len(y)
+        return float((outputs - y).square().mean().sqrt())
+
+    return HeldOut(
+        rows=len(held_out),
+        metric="accuracy" if classify else "rmse",
+        network=score(network.predict(held_out.x)),
+        linear=score(_linear_predictions(fitted, held_out.x)),
+        constant=score(fitted.y.mean(0)),
+    )
+
+
+def _linear_predictions(fitted: Rows, x: Tensor) -> Tensor:
+    if x.shape[1] > len(fitted):
+        # β lies in the span of the rows, so a wide table needs no matrix of its columns' size.
+        span = torch.linalg.qr(fitted.x.mT).Q
+        fitted, x = Rows(fitted.x @ span, fitted.y), x @ span
+    equations = NormalEquations(x.shape[1], fitted.y.shape[1], x.device)
+    for tile in fitted.tiles(x.shape[1], x.device):
+        equations.add(tile.x, tile.y)
+    path = equations.factorize()
+    alphas = path.alphas(x.dtype)
+    beta, bias = path.solve(alphas[path.generalized_errors(alphas).argmin()][None])
+    return x.to(beta.device).double() @ beta[:, 0] + bias

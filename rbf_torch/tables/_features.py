@@ -1,0 +1,119 @@
+"""How each column of a table becomes inputs of the network."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rbf_torch.errors import InputError, suggest, warn
+from rbf_torch.tables import _cells
+
+_MOST_CATEGORIES = 100
+_FARTHEST = 1e9  # standard deviations: as far from every centre as anything, yet its square is finite
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    """One input: (value − mean) / scale, with `fill` in the gaps."""
+
+    kind: ClassVar[str] = "number"
+    width: ClassVar[int] = 1
+    name: str
+    fill: float
+    mean: float
+    scale: float
+
+    def __post_init__(self) -> None:
+        if not (np.isfinite([self.fill, self.mean, self.scale]).all() and self.scale > 0):
+            raise InputError(
+                f"Column {self.name!r} has numbers too large or too small to scale. Change its units."
+            )
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        values = np.nan_to_num(_cells.numbers(column), nan=self.fill)
+        return ((values - self.mean) / self.scale).clip(-_FARTHEST, _FARTHEST)[:, None]
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """One input for each category, 1 or 0. A gap is the category "", and any other value is all zeros."""
+
+    kind: ClassVar[str] = "text"
+    name: str
+    categories: list[str]
+    has_others: bool  # rarer categories were seen too, so an unknown one is no surprise
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        keys = _cells.category_keys(column)
+        codes = pd.Index(self.categories).get_indexer(keys)
+        if (codes < 0).any() and not self.has_others:
+            unseen = keys[codes < 0]
+            warn(
+                f"Column {self.name!r} has a value that the model never saw, such as {unseen.iloc[0][:40]!r}, "
+                f"in {len(unseen):,} row(s). It counts as none of the known categories."
+            )
+        return codes[:, None] == np.arange(self.width)
+
+
+Feature = NumberColumn | TextColumn
+
+
+def feature_for(column: pd.Series) -> Feature | str:
+    """How to encode the column, or the reason to leave it out."""
+    name = str(column.name)
+    if _cells.holds_numbers(column):
+        values = _cells.numbers(column)
+        known = values[~np.isnan(values)]
+        if len(known) == 0:
+            return "empty"
+        if known.min() < known.max():
+            fill = float(np.median(known))
+            return NumberColumn(name, fill, *_cells.mean_and_scale(np.nan_to_num(values, nan=fill)))
+
+    counts = _cells.category_keys(column).value_counts()
+    if len(counts) == 1:
+        return "constant"
+    if len(counts) == len(column) or len(counts) > max(len(column) / 2, 10):
+        return "mostly unique text"
+    commonest = sorted(counts.index, key=lambda key: (-counts[key], key))[:_MOST_CATEGORIES]
+    return TextColumn(name, sorted(commonest), has_others=len(commonest) < len(counts))
+
+
+def encode(features: Sequence[Feature], frame: pd.DataFrame) -> Tensor:
+    """The network's inputs (N, d), in float64."""
+    require_columns(frame, [feature.name for feature in features])
+    return torch.from_numpy(
+        np.hstack([feature.encode(frame[feature.name]) for feature in features], dtype=float)
+    )
+
+
+def as_read(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame as if read from a file: columns named by text, and an index that counts the rows."""
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(
+            f"Columns are matched by name, so pass a pandas DataFrame, not a {type(frame).__name__}."
+        )
+    named = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
+    if named.columns.has_duplicates:
+        raise InputError(
+            f"Several columns are named {named.columns[named.columns.duplicated()][0]!r}. Rename them."
+        )
+    return named.reset_index(drop=True)
+
+
+def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
+    names = list(names)
+    for name in names:
+        if name not in frame.columns:
+            others = [other for other in frame.columns if other not in names]
+            raise InputError(
+                f"Column {name!r} is not in the table. {suggest(name, others) if others else 'Add it.'}"
+            )

@@ -1,0 +1,60 @@
+"""From a table to training tensors, and the encoding that a model must remember."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rbf_torch.errors import InputError
+from rbf_torch.tables._cells import parse_numbers
+from rbf_torch.tables._features import Feature, NumberColumn, as_read, encode, feature_for, require_columns
+from rbf_torch.tables._target import Classes, Target, target_for
+
+
+@dataclass(frozen=True)
+class PreparedTable:
+    x: Tensor  # (N, d) float64, of the rows that have a target
+    y: Tensor  # (N,) standardised values, or class numbers
+    features: list[Feature]
+    target: Target
+    left_out: dict[str, str]  # the reason for each column
+    rows_without_target: int
+    cells_filled: int
+
+    @property
+    def n_classes(self) -> int | None:
+        return self.target.width if isinstance(self.target, Classes) else None
+
+
+def prepare(
+    frame: pd.DataFrame, target: str, *, task: str | None = None, drop: Collection[str] = ()
+) -> PreparedTable:
+    """Decide what each column means, and encode the rows that have a target."""
+    frame = as_read(frame)
+    require_columns(frame, [target, *drop])
+    if target in drop:
+        raise InputError(f"Column {target!r} is the target, so it cannot be dropped. Remove it from --drop.")
+    outputs = target_for(frame[target], task)
+    rows = frame[outputs.is_known(frame[target])]
+
+    features, left_out = [], {}
+    for name in rows.columns.drop([target, *drop]):
+        # pandas and R write their row numbers under an empty name.
+        is_row_number = name == "Unnamed: 0" and rows[name].is_unique
+        feature = "row numbers" if is_row_number else feature_for(rows[name])
+        if isinstance(feature, str):
+            left_out[name] = feature
+        else:
+            features.append(feature)
+    if not features:
+        reasons = "".join(f" {name!r} is {reason}." for name, reason in list(left_out.items())[:5])
+        raise InputError(
+            f"No column is left to predict {target!r} from.{reasons} Add columns of numbers or categories."
+        )
+
+    numeric = [feature.name for feature in features if isinstance(feature, NumberColumn)]
+    cells_filled = sum(int(parse_numbers(rows[name]).isna().sum()) for name in numeric)
+    x, y = encode(features, rows), torch.tensor(outputs.encode(rows[target]))
+    return PreparedTable(x, y, features, outputs, left_out, len(frame) - len(rows), cells_filled)

@@ -1,0 +1,41 @@
+"""Writing results: whole or not at all, and with text that stays text."""
+
+import os
+import re
+import secrets
+from pathlib import Path
+
+import pandas as pd
+
+_HARMLESS_SIGNS = re.compile(r"[-+]+|[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write under a temporary name and then rename, so that a failure leaves the old file as it was."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)  # a pipe or a device such as /dev/null, which a rename would destroy
+        return
+    path = path.resolve()
+    temporary = path.with_name(f".rbf-torch-{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if path.exists():
+                temporary.chmod(path.stat().st_mode)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def predictions_as_csv(predictions: pd.Series) -> str:
+    """CSV text. A label that a spreadsheet would run as a formula gets an apostrophe in front."""
+    if not pd.api.types.is_numeric_dtype(predictions):
+        predictions = predictions.map({label: _as_inert_text(label) for label in predictions.unique()})
+    return predictions.to_csv(index=False, lineterminator="\n")
+
+
+def _as_inert_text(label: str) -> str:
+    is_formula = len(label) > 1 and label[0] in "=+-@" and not _HARMLESS_SIGNS.fullmatch(label)
+    return f"'{label}" if is_formula else label
