@@ -25,9 +25,7 @@ def require_count(name: str, value: Any, minimum: int = 1) -> None:
 def require_gamma(gamma: Any) -> None:
     for value in _numbers("gamma", gamma):
         if not 0 < value < math.inf:
-            raise InputError(
-                f"gamma must be positive and finite, not {value:g}. Try 1 / (number of columns)."
-            )
+            raise InputError(f"gamma must be positive and finite, not {value:g}. Try 1 / (number of columns).")
 
 
 def require_alpha(alpha: Any) -> None:
@@ -36,9 +34,7 @@ def require_alpha(alpha: Any) -> None:
         return
     for value in _numbers("alpha", alpha):
         if not 0 <= value < math.inf:
-            raise InputError(
-                f"alpha (λ) must be finite and 0 or more, not {value:g}. 'auto' chooses it for you."
-            )
+            raise InputError(f"alpha (λ) must be finite and 0 or more, not {value:g}. 'auto' chooses it for you.")
 
 
 def _numbers(name: str, given: Any) -> list[float]:
@@ -78,9 +74,7 @@ def as_rows(name: str, values: Any, width: int | None = None, *, first_row: int 
     rows = as_floats(name, values)
     if rows.ndim != 2 or rows.shape[1] == 0 or width not in (None, rows.shape[1]):
         fix = f" For a single column, pass {name}[:, None]." if rows.ndim == 1 else ""
-        raise InputError(
-            f"{name} must have shape (rows, {width or 'columns'}), not {tuple(rows.shape)}.{fix}"
-        )
+        raise InputError(f"{name} must have shape (rows, {width or 'columns'}), not {tuple(rows.shape)}.{fix}")
     if len(rows) == 0:
         raise InputError(f"{name} has no rows. Give it at least one.")
     require_finite(name, rows, first_row=first_row)
@@ -105,9 +99,7 @@ def as_weights(sample_weight: Any, shape: tuple[int, ...], *, first_row: int = 0
     """Finite weights of 0 or more, one for each row. Several data sets may share one vector."""
     weights = as_floats("sample_weight", sample_weight)
     if weights.shape not in (shape, shape[-1:]):
-        raise InputError(
-            f"sample_weight must have shape {shape}, one for each row, not {tuple(weights.shape)}."
-        )
+        raise InputError(f"sample_weight must have shape {shape}, one for each row, not {tuple(weights.shape)}.")
     require_finite("sample_weight", weights if weights.ndim == 1 else weights[..., None], first_row=first_row)
     if (weights < 0).any():
         raise InputError("sample_weight has a negative value. Use 0 to leave a row out.")
@@ -122,14 +114,8 @@ def require_some_weight(total: Tensor | float) -> None:
 def require_device(name: str) -> None:
     try:
         torch.zeros(1, device=name).item()
-    except (
-        AssertionError,
-        ImportError,
-        RuntimeError,
-    ) as error:  # torch raises each for some missing back end
-        raise InputError(
-            f"Device {name!r} is not available here. Use 'cpu', or a GPU that torch can see."
-        ) from error
+    except (AssertionError, ImportError, RuntimeError) as error:  # torch raises each for some missing back end
+        raise InputError(f"Device {name!r} is not available here. Use 'cpu', or a GPU that torch can see.") from error
 
 
 def free_memory(device: torch.device) -> int:

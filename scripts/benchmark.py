@@ -49,9 +49,7 @@ def clock() -> float:
     return time.perf_counter()
 
 
-def race(
-    title: str, runners: dict[str, Callable[[], Any]], score: Callable[[Any], str], repeats: int
-) -> None:
+def race(title: str, runners: dict[str, Callable[[], Any]], score: Callable[[Any], str], repeats: int) -> None:
     """Print each runner's median time and its score. The first runner is ours."""
     seconds: dict[str, list[float]] = {name: [] for name in runners}
     scores = {}
@@ -101,11 +99,7 @@ def fit_with_faiss(data: Split, gamma: float) -> Predictor:
 
     n_rows, y_mean = len(data.x), data.y.mean(0, dtype=np.float64)
     y = data.y - y_mean
-    gram, moments, z_mean = (
-        np.zeros((N_CENTERS, N_CENTERS)),
-        np.zeros((N_CENTERS, y.shape[1])),
-        np.zeros(N_CENTERS),
-    )
+    gram, moments, z_mean = (np.zeros((N_CENTERS, N_CENTERS)), np.zeros((N_CENTERS, y.shape[1])), np.zeros(N_CENTERS))
     for start in range(0, n_rows, 4096):
         z = features(data.x[start : start + 4096])
         gram += z.T @ z
@@ -142,9 +136,7 @@ def closed_form(options: argparse.Namespace) -> None:
 
 def kmeans(options: argparse.Namespace) -> None:
     def ours(x: np.ndarray) -> float:
-        return rbf.kmeans(
-            torch.from_numpy(x).to(options.device), 1024, max_iter=10, generator=seeded()
-        ).inertia.item()
+        return rbf.kmeans(torch.from_numpy(x).to(options.device), 1024, max_iter=10, generator=seeded()).inertia.item()
 
     def theirs(x: np.ndarray) -> float:
         return KMeans(1024, max_iter=10, random_state=0).fit(x).inertia_
@@ -199,9 +191,7 @@ def _fit_and_predict(n_rows: int, device: str, threads: int) -> tuple[float, flo
     fit_ours(x, y, None).predict(x)
     seconds = clock() - start
     done.set()
-    return seconds, torch.cuda.max_memory_allocated() - on_device if x.is_cuda else max(resident) - resident[
-        0
-    ]
+    return seconds, torch.cuda.max_memory_allocated() - on_device if x.is_cuda else max(resident) - resident[0]
 
 
 def scale(options: argparse.Namespace) -> None:
@@ -210,21 +200,18 @@ def scale(options: argparse.Namespace) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             seconds, peak = pool.submit(_fit_and_predict, n_rows, options.device, options.threads).result()
         print(
-            f"  N = {n_rows:>9,} {seconds:8.2f} s {1e6 * seconds / n_rows:6.1f} µs a row {peak / 1e6:6.0f} MB above the data",
+            f"  N = {n_rows:>9,} {seconds:8.2f} s {1e6 * seconds / n_rows:6.1f} µs a row "
+            f"{peak / 1e6:6.0f} MB above the data",
             flush=True,
         )
 
 
 def main() -> None:
     benchmarks = {run.__name__: run for run in (closed_form, kmeans, layer, scale)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, help="the folder with kin40k.csv.gz and letter.csv.gz")
     parser.add_argument("--fashion-mnist", type=Path, help="the folder with Fashion-MNIST's four .gz files")
-    parser.add_argument(
-        "--device", default="cpu", help="where rbf-torch and cdist run; other peers use the CPU"
-    )
+    parser.add_argument("--device", default="cpu", help="where rbf-torch and cdist run; other peers use the CPU")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
@@ -233,9 +220,7 @@ def main() -> None:
         parser.error("torch sees no CUDA device here. Use --device cpu.")
 
     torch.set_num_threads(options.threads)
-    print(
-        f"torch {torch.__version__} on {options.device}, {options.threads} threads. Ratios are time over ours."
-    )
+    print(f"torch {torch.__version__} on {options.device}, {options.threads} threads. Ratios are time over ours.")
     with threadpool_limits(options.threads):
         for name in options.only:
             benchmarks[name](options)

@@ -37,9 +37,7 @@ def letter(folder: Path) -> Split:
 
 def fashion_mnist(folder: Path) -> Split:
     def read(kind: str, header: int) -> np.ndarray:
-        parts = [
-            gzip.decompress((folder / f"{part}-{kind}-ubyte.gz").read_bytes()) for part in ("train", "t10k")
-        ]
+        parts = [gzip.decompress((folder / f"{part}-{kind}-ubyte.gz").read_bytes()) for part in ("train", "t10k")]
         return np.concatenate([np.frombuffer(part, np.uint8, offset=header) for part in parts])
 
     pixels, labels = read("images-idx3", 16).reshape(-1, 784), read("labels-idx1", 8)

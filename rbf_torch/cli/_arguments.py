@@ -26,9 +26,7 @@ def _number_or(word: str, number: Callable[[str], float], described: str) -> Cal
 
 def parser() -> argparse.ArgumentParser:
     # Abbreviated flags are off, because each new flag could break a script that used one.
-    root = _Parser(
-        prog="rbf-torch", description="Fit radial basis function networks to tables.", allow_abbrev=False
-    )
+    root = _Parser(prog="rbf-torch", description="Fit radial basis function networks to tables.", allow_abbrev=False)
     root.add_argument("--version", action="version", version=f"rbf-torch {version('rbf-torch')}")
     commands = root.add_subparsers(dest="command", required=True)
 
@@ -38,36 +36,22 @@ def parser() -> argparse.ArgumentParser:
     fit = command("fit", "Fit a model to a table, and save it. Validation chooses whatever you don't set.")
     source = fit.add_mutually_exclusive_group(required=True)
     source.add_argument("table", nargs="?", type=Path, metavar="TABLE", help="a CSV file, plain or gzipped")
-    source.add_argument(
-        "--dataset", metavar="NAME", help="in place of TABLE: breast_cancer, diabetes, digits or iris"
-    )
+    source.add_argument("--dataset", metavar="NAME", help="in place of TABLE: breast_cancer, diabetes, digits or iris")
     fit.add_argument("--target", metavar="COLUMN", help="the column to predict")
     fit.add_argument("-o", "--output", type=Path, metavar="MODEL", help="the model file to write")
-    fit.add_argument(
-        "--method", choices=["ridge"], default="ridge", help="k-means centres and a closed-form head"
-    )
+    fit.add_argument("--method", choices=["ridge"], default="ridge", help="k-means centres and a closed-form head")
     fit.add_argument(
         "--centers", type=_number_or("all", int, "a whole number"), metavar="N|all", help="how many centres"
     )
+    fit.add_argument("--gamma", type=float, metavar="G", help="the width in exp(-G * distance^2), on scaled columns")
     fit.add_argument(
-        "--gamma", type=float, metavar="G", help="the width in exp(-G * distance^2), on scaled columns"
+        "--alpha", type=_number_or("auto", float, "a number"), default="auto", metavar="A", help="the ridge penalty"
     )
-    fit.add_argument(
-        "--alpha",
-        type=_number_or("auto", float, "a number"),
-        default="auto",
-        metavar="A",
-        help="the ridge penalty",
-    )
-    fit.add_argument(
-        "--task", choices=["regression", "classification"], help="default: inferred from the target"
-    )
+    fit.add_argument("--task", choices=["regression", "classification"], help="default: inferred from the target")
     fit.add_argument(
         "--drop", action="append", default=[], metavar="COLUMN", help="leave a column out; may be repeated"
     )
-    fit.add_argument(
-        "--no-header", action="store_true", help="the first row is data; columns are named 1, 2, 3, ..."
-    )
+    fit.add_argument("--no-header", action="store_true", help="the first row is data; columns are named 1, 2, 3, ...")
     fit.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
     fit.add_argument("--device", default="cpu", metavar="D", help="cpu (the default), cuda, cuda:1, ...")
 
@@ -75,9 +59,7 @@ def parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", "Score a model on a table that has the target column.")
     for user_of_model in (predict, evaluate):
         user_of_model.add_argument("model", type=Path, metavar="MODEL", help="a file that fit wrote")
-        user_of_model.add_argument(
-            "table", type=Path, metavar="TABLE", help="a CSV file with the model's columns"
-        )
+        user_of_model.add_argument("table", type=Path, metavar="TABLE", help="a CSV file with the model's columns")
     predict.add_argument("-o", "--output", type=Path, metavar="CSV", help="default: standard output")
     for reporter in (fit, evaluate):
         reporter.add_argument("--json", action="store_true", help="print the result as JSON")

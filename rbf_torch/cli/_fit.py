@@ -9,25 +9,13 @@ from typing import Any
 from rbf_torch import recipe
 from rbf_torch.cli._terminal import amount, listed, note, say
 from rbf_torch.fitting import MOST_CENTERS, Score
-from rbf_torch.tables import (
-    Classes,
-    PreparedTable,
-    TableModel,
-    TextColumn,
-    bundled_table,
-    prepare,
-    read_table,
-)
+from rbf_torch.tables import Classes, PreparedTable, TableModel, TextColumn, bundled_table, prepare, read_table
 
 
 def fit(options: Namespace) -> None:
     started = time.perf_counter()
     settings = recipe.Settings(
-        n_centers=options.centers,
-        gamma=options.gamma,
-        alpha=options.alpha,
-        seed=options.seed,
-        device=options.device,
+        n_centers=options.centers, gamma=options.gamma, alpha=options.alpha, seed=options.seed, device=options.device
     )
     target = "target" if options.target is None else options.target.strip()
     if options.table is None:
@@ -41,11 +29,7 @@ def fit(options: Namespace) -> None:
     unit = 1.0 if isinstance(table.target, Classes) else table.target.scale
 
     def show(best: Score) -> None:
-        score = (
-            f"RMSE {amount(unit * best.error**0.5)}"
-            if best.accuracy is None
-            else f"accuracy {best.accuracy:.1%}"
-        )
+        score = f"accuracy {1 - best.error:.1%}" if table.n_classes else f"RMSE {amount(unit * best.mse**0.5)}"
         note(
             f"{best.n_centers:7,} centres  gamma {best.gamma:<9.3g} alpha {best.alpha:<9.2g} "
             f"validation {score}  ({time.perf_counter() - started:.1f} s)"
@@ -70,9 +54,7 @@ def fit(options: Namespace) -> None:
         "seconds": round(time.perf_counter() - started, 2),
     }
     if options.centers is None and summary["n_centers"] == MOST_CENTERS:
-        note(
-            f"The search stops at {MOST_CENTERS:,} centres. --centers {2 * MOST_CENTERS} may score better, and takes longer."
-        )
+        note(f"The search stops at {MOST_CENTERS:,} centres. --centers {2 * MOST_CENTERS} may score better.")
     if options.json:
         print(json.dumps(summary))
     else:
@@ -81,12 +63,11 @@ def fit(options: Namespace) -> None:
 
 def _describe_table(table: PreparedTable) -> None:
     text = [
-        f"{feature.name} ({feature.width} categories)"
-        for feature in table.features
-        if isinstance(feature, TextColumn)
+        f"{feature.name} ({feature.width} categories)" for feature in table.features if isinstance(feature, TextColumn)
     ]
     note(
-        f"Read {len(table.x):,} rows. Numeric columns: {len(table.features) - len(text):,}. Text columns: {listed(text) or 'none'}."
+        f"Read {len(table.x):,} rows. Numeric columns: {len(table.features) - len(text):,}. "
+        f"Text columns: {listed(text) or 'none'}."
     )
     if table.left_out:
         note(f"Left out: {listed(f'{name} ({reason})' for name, reason in table.left_out.items())}.")
@@ -95,9 +76,7 @@ def _describe_table(table: PreparedTable) -> None:
     if table.cells_filled:
         note(f"Filled {table.cells_filled:,} gap(s) with their column's median.")
     classes = (
-        f" into {table.n_classes:,} classes: {listed(table.target.labels)}"
-        if isinstance(table.target, Classes)
-        else ""
+        f" into {table.n_classes:,} classes: {listed(table.target.labels)}" if isinstance(table.target, Classes) else ""
     )
     note(f"Fitting a {table.target.kind} of {table.target.name}{classes}.")
 
@@ -105,16 +84,13 @@ def _describe_table(table: PreparedTable) -> None:
 def _print_summary(summary: dict[str, Any]) -> None:
     say(f"Task: {summary['task']} of {summary['target']}")
     say(
-        f"Chosen: {summary['n_centers']:,} centres, gamma {summary['gamma']:.4g}, alpha {summary['alpha']:.4g} ({summary['method']})"
+        f"Chosen: {summary['n_centers']:,} centres, "
+        f"gamma {summary['gamma']:.4g}, alpha {summary['alpha']:.4g} ({summary['method']})"
     )
     if held_out := summary["held_out"]:
         is_accuracy = held_out["metric"] == "accuracy"
         say(f"Held-out {'accuracy' if is_accuracy else 'RMSE'} on {held_out['rows']:,} rows:")
-        for name, key in [
-            ("RBF network", "network"),
-            ("linear baseline", "linear"),
-            ("constant baseline", "constant"),
-        ]:
+        for name, key in [("RBF network", "network"), ("linear baseline", "linear"), ("constant baseline", "constant")]:
             say(f"  {name:<19}{f'{held_out[key]:.1%}' if is_accuracy else amount(held_out[key]):>10}")
     else:
         say("There are too few rows to hold some out for a score.")

@@ -39,9 +39,7 @@ def _run(options: Namespace) -> None:
 
 def _check_files(options: Namespace) -> None:
     """Find what is wrong with the paths now, and not after the work is done."""
-    inputs: list[Path] = [
-        path for path in (getattr(options, "model", None), options.table) if path is not None
-    ]
+    inputs: list[Path] = [path for path in (getattr(options, "model", None), options.table) if path is not None]
     for path in inputs:
         if not path.exists() or path.is_dir():
             raise InputError(f"There is no file {path}. Check the path.")

@@ -19,8 +19,13 @@ class Score:
     n_centers: int
     gamma: float
     alpha: float
-    error: float  # what candidates are ranked by: the mean squared error, or see `select` for classes
-    accuracy: float | None  # None for regression
+    error: float  # the share of wrong classes or, for regression, the same as `mse`
+    mse: float  # the mean squared error of the outputs
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Lower is better. Error rates often tie, and then the squared error decides."""
+        return self.error, self.mse
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,7 @@ class Validation:
         return scores
 
     def _summed(self, centers: Tensor, gammas: Sequence[float]) -> dict[float, NormalEquations]:
-        systems = {
-            gamma: NormalEquations(len(centers), self.fitted.y.shape[1], centers.device) for gamma in gammas
-        }
+        systems = {gamma: NormalEquations(len(centers), self.fitted.y.shape[1], centers.device) for gamma in gammas}
         for tile in self.fitted.tiles(max(centers.shape), centers.device):
             r2 = ops.squared_distances(tile.x, centers)
             for gamma, equations in systems.items():
@@ -56,7 +59,7 @@ class Validation:
         alphas = alphas_to_score(self.alpha, path, centers.dtype)
         rows = self.fitted if self.held_out is None else self.held_out
         solution = None if self.held_out is None else path.solve(alphas)
-        errors, hits = torch.zeros_like(alphas), torch.zeros_like(alphas)
+        squares, misses = torch.zeros_like(alphas), torch.zeros_like(alphas)
         for tile in rows.tiles(max(*centers.shape, len(alphas) * rows.y.shape[1] // 4), centers.device):
             z = ops.gaussian(tile.x, centers, centers.new_full((1, 1), gamma))
             if solution is None:
@@ -65,23 +68,10 @@ class Validation:
                 predictions = torch.tensordot(z.to(alphas.device).double(), solution[0], 1).add_(solution[1])
             y = tile.y.to(alphas.device)[:, None]
             if self.classify:
-                margins = _margins(predictions, y)
-                errors += tile.total(_soft_errors(margins))
-                hits += tile.total((margins > 0).double())
-            else:
-                errors += tile.total(predictions.sub_(y).square_().mean(-1))
-        weight = rows.total_weight
+                misses += tile.total((predictions.argmax(-1) != y.argmax(-1)).double())
+            squares += tile.total(predictions.sub_(y).square_().mean(-1))
+        columns = torch.stack([misses if self.classify else squares, squares], 1) / rows.total_weight
         return [
-            Score(len(centers), gamma, alpha, error / weight, hit / weight if self.classify else None)
-            for alpha, error, hit in zip(alphas.tolist(), errors.tolist(), hits.tolist(), strict=True)
+            Score(len(centers), gamma, alpha, error, mse)
+            for alpha, (error, mse) in zip(alphas.tolist(), columns.tolist(), strict=True)
         ]
-
-
-def _margins(predictions: Tensor, one_hot: Tensor) -> Tensor:
-    """By how much the right class leads the best of the others."""
-    return (predictions * one_hot).sum(-1) - predictions.masked_fill(one_hot > 0, -torch.inf).amax(-1)
-
-
-def _soft_errors(margins: Tensor) -> Tensor:
-    """Wrong answers, with narrow wins and losses counted in part: a plain count is too noisy to rank by."""
-    return torch.sigmoid(-10 * margins)

@@ -30,11 +30,7 @@ class Rows:
         """Parts on the device, for work that makes `width` numbers from each row."""
         for tile in ops.row_tiles(len(self), width, device):
             part = self[tile]
-            yield Rows(
-                part.x.to(device),
-                part.y.to(device),
-                None if part.weights is None else part.weights.to(device),
-            )
+            yield Rows(part.x.to(device), part.y.to(device), None if part.weights is None else part.weights.to(device))
 
     @property
     def total_weight(self) -> float:
@@ -42,13 +38,9 @@ class Rows:
 
     def total(self, per_row: Tensor) -> Tensor:
         """The weighted sum of values (N, A) over the rows."""
-        return (
-            per_row.sum(0) if self.weights is None else self.weights.to(per_row.device).to(per_row) @ per_row
-        )
+        return per_row.sum(0) if self.weights is None else self.weights.to(per_row.device).to(per_row) @ per_row
 
-    def split(
-        self, n_held_out: int, by_class: bool, generator: torch.Generator | None
-    ) -> tuple["Rows", "Rows"]:
+    def split(self, n_held_out: int, by_class: bool, generator: torch.Generator | None) -> tuple["Rows", "Rows"]:
         """The rows to fit and about `n_held_out` others, both shuffled.
 
         By class, each class keeps its share on both sides, and always has a row to fit.

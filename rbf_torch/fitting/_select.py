@@ -59,8 +59,7 @@ def select(
     """Choose M, γ and λ of a Gaussian network together, and fit the winner on all rows.
 
     Up to 5,000 rows are validated by exact leave-one-out, and more on a held-out fifth. Regression ranks
-    by mean squared error. Classification ranks by a smoothed error rate, the mean of sigmoid(−10·margin),
-    where the margin is the right class's output less the best other one.
+    by mean squared error. Classification ranks by the error rate, and breaks ties by squared error.
 
     Args:
         x: Rows (N, d), with columns on like scales. The network takes their dtype and device.
@@ -105,7 +104,7 @@ def select(
             if n_centers is None and _stopped_improving([score for score, _, _ in winners]):
                 break
 
-    best, size, centers = min(winners, key=lambda winner: winner[0].error)
+    best, size, centers = min(winners, key=lambda winner: winner[0].rank)
     network = fit_network(rows, size, best.gamma, best.alpha, start=centers, generator=generator)
     return Selection(network, best, scores, classes)
 
@@ -135,9 +134,7 @@ def _as_rows(x: Any, y: Any, sample_weight: Any, classify: bool) -> tuple[Rows, 
         elif (targets > 0).sum(1).eq(1).all():
             classes, labels = torch.arange(targets.shape[1], device=x.device), targets.argmax(1)
         else:
-            raise InputError(
-                "For classification, y must be labels of shape (rows,), or have one 1 in each row."
-            )
+            raise InputError("For classification, y must be labels of shape (rows,), or have one 1 in each row.")
         if (labels == labels[0]).all():
             raise InputError(f"y has a single class, {classes[labels[0]].item()}. Add rows of another class.")
         require_memory(1, len(classes), x.device)
@@ -164,15 +161,12 @@ def _sizes(n_centers: Any, rows: Rows) -> list[int | str]:
     counts = [size for size in asked if size != "all"]
     for size in counts:
         checks.require_count("n_centers, unless it is 'all',", size)
-    require_memory(
-        len(rows) if "all" in asked else min(max(counts), len(rows)), rows.y.shape[1], rows.x.device
-    )
+    require_memory(len(rows) if "all" in asked else min(max(counts), len(rows)), rows.y.shape[1], rows.x.device)
 
     distinct = len(ops.distinct_rows(rows.x, max(counts, default=1)))
     if n_centers is not None and distinct < max(counts, default=0):
         warn(
-            f"{max(counts):,} centres were asked for, but {distinct:,} distinct rows allow no more than that.",
-            depth=2,
+            f"{max(counts):,} centres were asked for, but {distinct:,} distinct rows allow no more than that.", depth=2
         )
     return [*sorted({min(int(size), distinct) for size in counts}), *(["all"] if "all" in asked else [])]
 
@@ -188,9 +182,7 @@ def _validation(
     return Validation(fitted, held_out if len(held_out) else None, classify, alpha)
 
 
-def _centers(
-    rows: Rows, size: int | str, generator: torch.Generator | None, start: Tensor | None = None
-) -> Tensor:
+def _centers(rows: Rows, size: int | str, generator: torch.Generator | None, start: Tensor | None = None) -> Tensor:
     if isinstance(size, str):
         return rows.x
     distinct = ops.distinct_rows(rows.x, size + 1)
@@ -217,11 +209,11 @@ def _walk_gamma(validation: Validation, centers: Tensor, start: float, previous:
 
 
 def _best(scores: list[Score]) -> Score:
-    return min(scores, key=lambda score: score.error)
+    return min(scores, key=lambda score: score.rank)
 
 
 def _stopped_improving(by_size: list[Score]) -> bool:
     """Two doublings of M gained under 1%. A detailed target can look like that at first, so small M never stops."""
     if len(by_size) < 3 or by_size[-1].n_centers <= _CHEAP_CENTERS:
         return False
-    return _best(by_size[-2:]).error > 0.99 * _best(by_size[:-2]).error
+    return _best(by_size[-2:]).error >= 0.99 * _best(by_size[:-2]).error

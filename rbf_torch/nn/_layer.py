@@ -12,12 +12,7 @@ from rbf_torch.errors import InputError
 from rbf_torch.solvers import quick_centers, random_centers
 
 # For each layout, whether γ varies over centres and over features.
-_WIDTHS = {
-    "shared": (False, False),
-    "center": (True, False),
-    "feature": (False, True),
-    "center_feature": (True, True),
-}
+_WIDTHS = {"shared": (False, False), "center": (True, False), "feature": (False, True), "center_feature": (True, True)}
 # Inside these bounds on log γ, γ is not 0 and its products with squared distances do not overflow.
 _LOG_GAMMA_BOUNDS = {torch.float32: (-87.0, 44.0), torch.float64: (-700.0, 300.0)}
 
@@ -97,9 +92,7 @@ class RBFLayer(nn.Module):
         centers = checks.as_rows("mu", mu)
         dtype = mu.dtype if isinstance(mu, Tensor) and mu.is_floating_point() else centers.dtype
         options = {"device": centers.device, "dtype": dtype} | options
-        # The random centres are overwritten at once, so they must not move the caller's random stream.
-        layer = nn.utils.skip_init(cls, centers.shape[1], len(centers), gamma=gamma, **options)
-        layer._reset_metric()
+        layer = cls(centers.shape[1], len(centers), gamma=gamma, **options)
         with torch.no_grad():
             layer.mu.copy_(centers)
         return layer
@@ -110,10 +103,16 @@ class RBFLayer(nn.Module):
         dtype = self._working_dtype
         return self.log_gamma.to(dtype).clamp(*_LOG_GAMMA_BOUNDS[dtype]).exp()
 
+    @torch.no_grad()
     def reset_parameters(self) -> None:
         """Standard normal centres, the starting widths, and the identity as projection."""
         nn.init.normal_(self.mu)
-        self._reset_metric()
+        if self._given_log_gamma is None:
+            self.log_gamma.fill_(-math.log(self.in_features))
+        else:
+            self.log_gamma.copy_(self._given_log_gamma)
+        if self.projection is not None:
+            nn.init.eye_(self.projection)
 
     @torch.no_grad()
     def initialize(
@@ -168,15 +167,6 @@ class RBFLayer(nn.Module):
     def _working_dtype(self) -> torch.dtype:
         """Distances need at least float32, even in a layer that is stored in half precision."""
         return torch.float64 if self.mu.dtype == torch.float64 else torch.float32
-
-    @torch.no_grad()
-    def _reset_metric(self) -> None:
-        if self._given_log_gamma is None:
-            self.log_gamma.fill_(-math.log(self.in_features))
-        else:
-            self.log_gamma.copy_(self._given_log_gamma)
-        if self.projection is not None:
-            nn.init.eye_(self.projection)
 
     def _require_width(self, x: Tensor) -> None:
         if x.ndim == 0 or x.shape[-1] != self.in_features:

@@ -13,9 +13,7 @@ _LOG2_E = math.log2(math.e)
 _LOWEST_POWER_OF_TWO = {torch.float32: -80.0, torch.float64: -480.0}
 
 
-def squared_distances(
-    x: Tensor, mu: Tensor, gamma: Tensor | None = None, projection: Tensor | None = None
-) -> Tensor:
+def squared_distances(x: Tensor, mu: Tensor, gamma: Tensor | None = None, projection: Tensor | None = None) -> Tensor:
     """r² between rows x (..., d) and centres mu (M, d), as (..., M).
 
     Args:

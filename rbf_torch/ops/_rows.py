@@ -34,12 +34,12 @@ def distinct_rows(x: Tensor, limit: int, among: Tensor | None = None) -> Tensor:
     """
     order = torch.arange(len(x), device=x.device) if among is None else among
     first_seen: dict[bytes, int] = {}
-    for chunk in order.split(max(limit, 1024)):
+    step = max(limit, 1024)
+    for start in range(0, len(order), step):
+        chunk = order[start : start + step]
         rows = (x[chunk] + 0.0).cpu().numpy()  # adding 0 turns -0 into +0
         for index, row in zip(chunk.tolist(), rows, strict=True):
             first_seen.setdefault(row.tobytes(), index)
-            if len(first_seen) == limit:
-                break
-        if len(first_seen) == limit:
+        if len(first_seen) >= limit:
             break
-    return torch.tensor(list(first_seen.values()), dtype=torch.int64, device=x.device)
+    return torch.tensor(list(first_seen.values())[:limit], dtype=torch.int64, device=x.device)

@@ -119,9 +119,7 @@ def quick_centers(
         sample = ops.permutation(len(x), x.device, generator)[:enough]
         if len(ops.distinct_rows(x, k, sample)) == k:
             x, sample_weight = x[sample], None if sample_weight is None else sample_weight[sample]
-    return kmeans(
-        x, k, init=init, max_iter=10, tol=0.01, sample_weight=sample_weight, generator=generator
-    ).centers
+    return kmeans(x, k, init=init, max_iter=10, tol=0.01, sample_weight=sample_weight, generator=generator).centers
 
 
 def random_centers(x: Tensor, k: int, generator: torch.Generator | None = None) -> Tensor:
@@ -131,20 +129,13 @@ def random_centers(x: Tensor, k: int, generator: torch.Generator | None = None) 
 
 
 def _descend(
-    space: Space,
-    start: Tensor,
-    max_iter: int,
-    tol: float,
-    merge_rounds: int,
-    generator: torch.Generator | None,
+    space: Space, start: Tensor, max_iter: int, tol: float, merge_rounds: int, generator: torch.Generator | None
 ) -> tuple[Assignment, list[Tensor]]:
     state, history = lloyd(space, start, max_iter, tol, generator)
     k = start.shape[2]
     n_pairs = max(1, k // 16)
     for _ in range(merge_rounds if k > 1 else 0):
-        trial, steps = lloyd(
-            space, merge_and_reseed(space, state, n_pairs, generator), max_iter, tol, generator
-        )
+        trial, steps = lloyd(space, merge_and_reseed(space, state, n_pairs, generator), max_iter, tol, generator)
         history += [torch.minimum(state.inertia, inertia) for inertia in steps[1:]]
         better = trial.inertia < state.inertia
         state = state.updated(better, trial)
@@ -168,22 +159,18 @@ def _as_data_sets(x: Tensor, sample_weight: Tensor | None) -> tuple[Tensor, Tens
 
 
 def _require_distinct_rows(data_sets: Tensor, weights: Tensor | None, k: int) -> None:
-    for index, rows in enumerate(data_sets):
-        found = len(ops.distinct_rows(rows, k, None if weights is None else weights[index].nonzero()[:, 0]))
+    for index in range(len(data_sets)):
+        found = len(ops.distinct_rows(data_sets[index], k, None if weights is None else weights[index].nonzero()[:, 0]))
         if found < k:
             name = "x" if len(data_sets) == 1 else f"data set {index} of x"
             counted = "distinct rows" if weights is None else "distinct rows of positive weight"
-            raise InputError(
-                f"Cannot place {k} centres: {name} has only {found} {counted}. Use at most {found}."
-            )
+            raise InputError(f"Cannot place {k} centres: {name} has only {found} {counted}. Use at most {found}.")
 
 
 def _given_centers(init: Tensor, data_sets: Tensor, k: int) -> Tensor:
     centers = checks.as_floats("init", init).to(data_sets)
     shape = (len(data_sets), k, data_sets.shape[2])
     if centers.shape not in (shape, shape[1:]):
-        raise InputError(
-            f"init must hold k centres, in shape {shape[1:]} or {shape}, not {tuple(centers.shape)}."
-        )
+        raise InputError(f"init must hold k centres, in shape {shape[1:]} or {shape}, not {tuple(centers.shape)}.")
     checks.require_finite("init", centers)
     return centers.expand(shape)[:, None]

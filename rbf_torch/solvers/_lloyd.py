@@ -89,7 +89,5 @@ def _fill_empty_clusters(space: Space, state: Assignment, generator: torch.Gener
 
 def _self_distances(space: Space) -> Tensor:
     batch, n_rows, width = space.points.shape
-    parts = [
-        space.points[:, None, tile] for tile in ops.row_tiles(n_rows, batch * width, space.points.device)
-    ]
+    parts = [space.points[:, None, tile] for tile in ops.row_tiles(n_rows, batch * width, space.points.device)]
     return torch.cat([space.paired(part, part) for part in parts], -1)

@@ -8,9 +8,7 @@ from rbf_torch.solvers._lloyd import Assignment, cluster_weights
 from rbf_torch.solvers._spaces import Space
 
 
-def merge_and_reseed(
-    space: Space, state: Assignment, n_pairs: int, generator: torch.Generator | None
-) -> Tensor:
+def merge_and_reseed(space: Space, state: Assignment, n_pairs: int, generator: torch.Generator | None) -> Tensor:
     """Centres with up to `n_pairs` pairs merged, and one of each pair moved to a cluster of large error."""
     centers, k = state.centers, state.centers.shape[2]
     own = torch.arange(k, device=centers.device)
@@ -21,15 +19,11 @@ def merge_and_reseed(
 
     # Centres that are each other's nearest form disjoint pairs. Ward's cost is what merging adds to the error.
     leads_pair = (partner.gather(2, partner) == own) & (own < partner)
-    cost, kept = (
-        (weight * partner_share * gap).masked_fill(~leads_pair, torch.inf).topk(n_pairs, largest=False)
-    )
+    cost, kept = (weight * partner_share * gap).masked_fill(~leads_pair, torch.inf).topk(n_pairs, largest=False)
     is_kept = torch.zeros_like(leads_pair).scatter(2, kept, cost.isfinite())
     is_freed = is_kept.gather(2, partner) & (partner.gather(2, partner) == own)
 
-    merged = space.settle(
-        centers.lerp(centers.take_along_dim(partner[..., None], 2), partner_share[..., None])
-    )
+    merged = space.settle(centers.lerp(centers.take_along_dim(partner[..., None], 2), partner_share[..., None]))
     seeds = _rows_of_worst_clusters(space, state, n_pairs, generator)
     seed_of_center = seeds.take_along_dim((is_freed.cumsum(2) - 1).clamp_min(0)[..., None], 2)
     return torch.where(is_freed[..., None], seed_of_center, torch.where(is_kept[..., None], merged, centers))
@@ -44,14 +38,12 @@ def _nearest_other(space: Space, centers: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([part.values for part in found], -1), torch.cat([part.indices for part in found], -1)
 
 
-def _rows_of_worst_clusters(
-    space: Space, state: Assignment, count: int, generator: torch.Generator | None
-) -> Tensor:
+def _rows_of_worst_clusters(space: Space, state: Assignment, count: int, generator: torch.Generator | None) -> Tensor:
     """From each of the `count` clusters with the largest error, one row drawn by its error."""
     errors = space.weighted(state.errors)
     totals = ops.sum_by_label(
         errors.flatten(0, 1)[..., None], state.labels.flatten(0, 1)[:, None], state.centers.shape[2]
     )
     worst = totals.view(state.centers.shape[:3]).topk(count).indices
-    drawn = [ops.draw(errors * (state.labels == cluster), 1, generator) for cluster in worst.split(1, 2)]
+    drawn = [ops.draw(errors * (state.labels == worst[..., rank, None]), 1, generator) for rank in range(count)]
     return space.rows(torch.cat(drawn, 2))

@@ -13,6 +13,7 @@ _EPSILON = torch.finfo(torch.float64).eps
 # Square float64 matrices alive at once: the sums, their centred copy, the eigenvectors and LAPACK's two.
 _MATRICES_TO_FACTORISE = 5
 _ALPHAS_PER_DECADE = 4
+_TOLERATED_ROUNDING = 1e-4  # of the targets' spread
 
 
 def require_memory(n_centers: int, n_outputs: int, device: torch.device) -> None:
@@ -21,11 +22,7 @@ def require_memory(n_centers: int, n_outputs: int, device: torch.device) -> None
     needed = _MATRICES_TO_FACTORISE * 8 * (n_centers + n_outputs) ** 2
     if needed > free:
         room = math.isqrt(free // (_MATRICES_TO_FACTORISE * 8)) - n_outputs
-        fix = (
-            f"Use at most {2 ** int(math.log2(room)):,} centres."
-            if room >= 16
-            else "Use fewer outputs or classes."
-        )
+        fix = f"Use at most {2 ** int(math.log2(room)):,} centres." if room >= 16 else "Use fewer outputs or classes."
         raise InputError(
             f"Solving for {n_centers:,} centres and {n_outputs:,} output(s) needs {needed / 2**30:,.1f} GiB of "
             f"memory, and {free / 2**30:,.1f} GiB is free. {fix}"
@@ -54,14 +51,17 @@ class RidgePath:
 
     def alphas(self, dtype: torch.dtype) -> Tensor:
         """An ascending path of λ, from the least that a model in this dtype can carry to a flat model."""
-        largest = float(self.eigenvalues[-1])
-        # A smaller λ could make β so large that rounding the activations moves predictions by 0.1%.
-        column_squares = float(self.eigenvalues.mean() + self.total_weight * self.z_mean.square().mean())
-        lowest = max(1e-12 * largest, (500 * torch.finfo(dtype).eps) ** 2 * column_squares, 1e-30)
-        first = math.ceil(_ALPHAS_PER_DECADE * math.log10(lowest))
-        last = math.ceil(_ALPHAS_PER_DECADE * math.log10(100 * max(largest, lowest)))
-        steps = torch.arange(first, last + 1, dtype=torch.float64, device=self.vectors.device)
-        return 10 ** (steps / _ALPHAS_PER_DECADE)
+        z_squares = self.eigenvalues.mean() + self.total_weight * self.z_mean.square().mean()
+        # Activations that hardly vary leave only rounding in the eigenvalues, which must not set the scale.
+        largest = max(float(self.eigenvalues[-1]), _EPSILON * float(z_squares), 1e-100)
+        top = math.ceil(_ALPHAS_PER_DECADE * math.log10(largest))
+        steps = torch.arange(-12 * _ALPHAS_PER_DECADE, 2 * _ALPHAS_PER_DECADE + 1, device=self.vectors.device)
+        alphas = 10 ** ((top + steps).double() / _ALPHAS_PER_DECADE)
+
+        # A small λ can make β so large that the rounding of the activations shows in the predictions.
+        beta_squares = self.moments.square().sum(1) @ self._inverse(alphas).square()
+        too_noisy = torch.finfo(dtype).eps ** 2 * z_squares * beta_squares > _TOLERATED_ROUNDING**2 * self.y_squares
+        return alphas[int(too_noisy[:-1].sum()) :]
 
     def solve(self, alphas: Tensor) -> tuple[Tensor, Tensor]:
         """β (M, A, out) and b (A, out) for each of A values of λ."""
@@ -145,7 +145,7 @@ class NormalEquations:
         mean = torch.zeros_like(sums[-1])
         if self._shift is not None:
             mean = sums[-1] / total_weight
-            sums.addr_(mean, mean, alpha=-total_weight)
+            sums -= sums[-1, :, None] * mean
             mean = mean + self._shift
         eigenvalues, vectors = torch.linalg.eigh(sums[:m, :m])
         return RidgePath(

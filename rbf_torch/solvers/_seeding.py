@@ -49,11 +49,9 @@ def _best_candidates(
     """Of rows drawn in proportion to their error, the `count` that would remove the most error."""
     n_candidates = max(_TRIALS * count, 32)
     drawn = ops.draw(space.weighted(errors), n_candidates + n_judges, generator)
-    sizes = [n_candidates, n_judges]
-    candidates, judges = space.rows(drawn).split(sizes, 2)
-    own_errors, judge_errors = (
-        errors.gather(2, drawn).clamp_min(torch.finfo(errors.dtype).tiny).split(sizes, 2)
-    )
+    rows, errors = space.rows(drawn), errors.gather(2, drawn).clamp_min(torch.finfo(errors.dtype).tiny)
+    candidates, own_errors = rows[:, :, :n_candidates], errors[:, :, :n_candidates]
+    judges, judge_errors = rows[:, :, n_candidates:], errors[:, :, n_candidates:]
 
     # Judges are drawn by error too, so the shares of their errors that they lose add up to a candidate's gain.
     gains = torch.full_like(own_errors, n_judges)

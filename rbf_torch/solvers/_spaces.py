@@ -122,9 +122,7 @@ class Cosine(Space):
 class Custom(Space):
     """The caller's own distance, with means as centres."""
 
-    def __init__(
-        self, x: Tensor, weights: Tensor | None, distance: Callable[[Tensor, Tensor], Tensor]
-    ) -> None:
+    def __init__(self, x: Tensor, weights: Tensor | None, distance: Callable[[Tensor, Tensor], Tensor]) -> None:
         super().__init__(x, weights)
         self._distance = distance
 

@@ -72,7 +72,8 @@ def numbers(column: pd.Series) -> np.ndarray:
             else "Correct the cell, or empty it to mark a gap."
         )
         raise InputError(
-            f"Column {column.name!r} holds numbers, but row {column.index[row] + 1} (not counting the header) has {cell[:40]!r}. {fix}"
+            f"Column {column.name!r} holds numbers, but row {column.index[row] + 1} (not counting the header) "
+            f"has {cell[:40]!r}. {fix}"
         )
     return values
 

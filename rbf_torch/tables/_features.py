@@ -29,9 +29,7 @@ class NumberColumn:
 
     def __post_init__(self) -> None:
         if not (np.isfinite([self.fill, self.mean, self.scale]).all() and self.scale > 0):
-            raise InputError(
-                f"Column {self.name!r} has numbers too large or too small to scale. Change its units."
-            )
+            raise InputError(f"Column {self.name!r} has numbers too large or too small to scale. Change its units.")
 
     def encode(self, column: pd.Series) -> np.ndarray:
         values = np.nan_to_num(_cells.numbers(column), nan=self.fill)
@@ -90,22 +88,16 @@ def feature_for(column: pd.Series) -> Feature | str:
 def encode(features: Sequence[Feature], frame: pd.DataFrame) -> Tensor:
     """The network's inputs (N, d), in float64."""
     require_columns(frame, [feature.name for feature in features])
-    return torch.from_numpy(
-        np.hstack([feature.encode(frame[feature.name]) for feature in features], dtype=float)
-    )
+    return torch.from_numpy(np.hstack([feature.encode(frame[feature.name]) for feature in features], dtype=float))
 
 
 def as_read(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame as if read from a file: columns named by text, and an index that counts the rows."""
     if not isinstance(frame, pd.DataFrame):
-        raise InputError(
-            f"Columns are matched by name, so pass a pandas DataFrame, not a {type(frame).__name__}."
-        )
+        raise InputError(f"Columns are matched by name, so pass a pandas DataFrame, not a {type(frame).__name__}.")
     named = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
     if named.columns.has_duplicates:
-        raise InputError(
-            f"Several columns are named {named.columns[named.columns.duplicated()][0]!r}. Rename them."
-        )
+        raise InputError(f"Several columns are named {named.columns[named.columns.duplicated()][0]!r}. Rename them.")
     return named.reset_index(drop=True)
 
 
@@ -114,6 +106,4 @@ def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
     for name in names:
         if name not in frame.columns:
             others = [other for other in frame.columns if other not in names]
-            raise InputError(
-                f"Column {name!r} is not in the table. {suggest(name, others) if others else 'Add it.'}"
-            )
+            raise InputError(f"Column {name!r} is not in the table. {suggest(name, others) if others else 'Add it.'}")

@@ -28,9 +28,7 @@ def save(
 ) -> None:
     layer = network.layer
     if callable(layer.basis):
-        raise InputError(
-            "A model file holds no code, so it cannot hold your own basis function. Save the state_dict."
-        )
+        raise InputError("A model file holds no code, so it cannot hold your own basis function. Save the state_dict.")
     document = {
         "format": FORMAT,
         "layer": {"widths": layer.widths, "basis": layer.basis, "normalize": layer.normalize},
@@ -45,9 +43,7 @@ def save(
 def load(path: Path) -> Contents:
     with path.open("rb") as file:
         if f'"{_KEY}"'.encode() not in file.read(4096):
-            raise InputError(
-                f"{path} is not an rbf-torch model file, or is truncated. Pass the file that fit wrote."
-            )
+            raise InputError(f"{path} is not an rbf-torch model file, or is truncated. Pass the file that fit wrote.")
     try:
         with safetensors.safe_open(path, "pt") as stored:
             document = json.loads(stored.metadata()[_KEY])
@@ -56,9 +52,7 @@ def load(path: Path) -> Contents:
                 names = stored.keys()
                 return _contents(document, {name: stored.get_tensor(name).clone() for name in names})
     except (safetensors.SafetensorError, LookupError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is truncated or damaged. Copy the model file again, or fit it again."
-        ) from error
+        raise InputError(f"{path} is truncated or damaged. Copy the model file again, or fit it again.") from error
     raise InputError(
         f"{path} has model format {document['format']}, which is newer than this release's {FORMAT}. Upgrade rbf-torch."
     )
@@ -71,9 +65,7 @@ def _described(column: Feature | Target) -> dict[str, Any]:
 def _contents(document: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
     features = [_FEATURES[fields.pop("kind")](**fields) for fields in document["features"]]
     target = _TARGETS[document["target"].pop("kind")](**document["target"])
-    layer = RBFLayer.from_centers(
-        tensors["layer.mu"], projection="layer.projection" in tensors, **document["layer"]
-    )
+    layer = RBFLayer.from_centers(tensors["layer.mu"], projection="layer.projection" in tensors, **document["layer"])
     network = RBFNetwork(layer, target.width, bias="head.bias" in tensors)
     network.load_state_dict(tensors)
     if sum(feature.width for feature in features) != layer.in_features:

@@ -43,9 +43,7 @@ class TableModel:
         require_columns(frame, [*(feature.name for feature in self.features), name])
         rows = frame[self.target.is_known(frame[name])]
         if len(rows) == 0:
-            raise InputError(
-                f"No row has a value in column {name!r} to score against. Fill it, or use predict."
-            )
+            raise InputError(f"No row has a value in column {name!r} to score against. Fill it, or use predict.")
         if len(rows) < len(frame):
             warn(f"Skipped {len(frame) - len(rows):,} row(s) with no value in column {name!r}.")
         return {"rows": len(rows), **self.target.scores(rows[name], self._outputs(rows))}
@@ -53,10 +51,7 @@ class TableModel:
     def read(self, path: str | Path) -> pd.DataFrame:
         """Read a file as the model's own table was read."""
         names = [feature.name for feature in self.features]
-        as_text = [
-            self.target.name,
-            *(feature.name for feature in self.features if isinstance(feature, TextColumn)),
-        ]
+        as_text = [self.target.name, *(feature.name for feature in self.features if isinstance(feature, TextColumn))]
         if self.numbered_columns is None:
             return read_table(path, names, as_text=as_text)
 

@@ -28,9 +28,7 @@ class PreparedTable:
         return self.target.width if isinstance(self.target, Classes) else None
 
 
-def prepare(
-    frame: pd.DataFrame, target: str, *, task: str | None = None, drop: Collection[str] = ()
-) -> PreparedTable:
+def prepare(frame: pd.DataFrame, target: str, *, task: str | None = None, drop: Collection[str] = ()) -> PreparedTable:
     """Decide what each column means, and encode the rows that have a target."""
     frame = as_read(frame)
     require_columns(frame, [target, *drop])

@@ -36,9 +36,7 @@ def read_table(
     line, separator, cells = _first_row(path, lines, names if header else ())
     if header:
         _require_header(path, cells, names)
-    labels = (
-        [cell or f"Unnamed: {index}" for index, cell in enumerate(cells)] if header else numbered(len(cells))
-    )
+    labels = [cell or f"Unnamed: {index}" for index, cell in enumerate(cells)] if header else numbered(len(cells))
 
     text.seek(0)
     for _ in range(line + header):
@@ -65,9 +63,7 @@ def read_table(
     # Spreadsheets leave empty rows at the end. Those inside stay, so that predictions line up.
     filled = frame.notna().any(axis=1).to_numpy().nonzero()[0]
     if len(filled) == 0:
-        raise InputError(
-            f"{path} has no rows under its header. Add some, or check that the file was saved whole."
-        )
+        raise InputError(f"{path} has no rows under its header. Add some, or check that the file was saved whole.")
     return frame.iloc[: filled[-1] + 1]
 
 
@@ -83,9 +79,7 @@ def _decoded(path: Path) -> str:
         raise InputError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from error
     decoded = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if decoded is None:
-        raise InputError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save the table as CSV, in UTF-8."
-        )
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save the table as CSV, in UTF-8.")
     return str(decoded)
 
 
@@ -96,10 +90,7 @@ def _first_row(path: Path, lines: list[str], names: Collection[str]) -> tuple[in
             (
                 number,
                 separator,
-                [
-                    cell.strip()
-                    for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                ],
+                [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))],
             )
             for number, line in enumerate(lines)
             if line.strip(_SEPARATORS + " \n")
@@ -111,9 +102,7 @@ def _first_row(path: Path, lines: list[str], names: Collection[str]) -> tuple[in
         raise InputError(f"{path} is empty. A table needs a header, and rows under it.")
     wanted = set(names)
     best = max(rows, key=lambda row: (len(wanted.intersection(row[2])), len(row[2])))
-    return (
-        best if wanted.intersection(best[2]) else max(rows[: len(_SEPARATORS)], key=lambda row: len(row[2]))
-    )
+    return best if wanted.intersection(best[2]) else max(rows[: len(_SEPARATORS)], key=lambda row: len(row[2]))
 
 
 def _require_header(path: Path, cells: list[str], names: Collection[str]) -> None:
@@ -121,9 +110,7 @@ def _require_header(path: Path, cells: list[str], names: Collection[str]) -> Non
     numbers = parse_numbers(pd.Series(cells)).dropna()
     # Years, wavelengths and positions are numbers too, but as names they come in order.
     in_order = numbers.is_unique and numbers.is_monotonic_increasing
-    is_data = 2 * len(numbers) > sum(cell.casefold() not in GAPS for cell in cells) and not (
-        in_order and found
-    )
+    is_data = 2 * len(numbers) > sum(cell.casefold() not in GAPS for cell in cells) and not (in_order and found)
     if is_data and parse_numbers(pd.Series(found, dtype=object)).notna().all():
         raise InputError(
             f"{path} starts with data, not with names of columns. Add a header row, or fit with --no-header, "

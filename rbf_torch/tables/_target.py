@@ -66,7 +66,8 @@ class Classes:
         if (truth < 0).any():
             unseen = _cells.spellings(column[truth < 0])
             warn(
-                f"{len(unseen):,} row(s) have a class that the model never saw, such as {unseen.iloc[0][:40]!r}. They count as wrong."
+                f"{len(unseen):,} row(s) have a class that the model never saw, "
+                f"such as {unseen.iloc[0][:40]!r}. They count as wrong."
             )
         return {"accuracy": float(np.mean(outputs.argmax(1) == truth))}
 
@@ -75,9 +76,7 @@ class Classes:
         if set(self.labels) == {"False", "True"}:
             return np.array(self.labels) == "True"
         typed = pd.to_numeric(self.labels, errors="coerce")
-        return (
-            typed if [str(label) for label in typed] == self.labels else np.array(self.labels, dtype=object)
-        )
+        return typed if [str(label) for label in typed] == self.labels else np.array(self.labels, dtype=object)
 
 
 Target = Values | Classes
@@ -89,9 +88,7 @@ def target_for(column: pd.Series, task: str | None) -> Target:
         require_choice("task", task, [Values.kind, Classes.kind])
     name, numeric = str(column.name), _cells.holds_numbers(column)
     if task == Values.kind and not numeric and _cells.parse_numbers(column).isna().all():
-        raise InputError(
-            f"Regression needs numbers, but column {name!r} holds text. Use --task classification."
-        )
+        raise InputError(f"Regression needs numbers, but column {name!r} holds text. Use --task classification.")
 
     if task == Values.kind or (numeric and task is None):
         values = _cells.numbers(column)
@@ -106,14 +103,8 @@ def target_for(column: pd.Series, task: str | None) -> Target:
     labels = _cells.spellings(known[~_cells.category_keys(known).duplicated()]).tolist()
     _require_variety(name, labels)
     if len(labels) > len(known) / 2:
-        problem = (
-            f"Column {name!r} has {len(labels):,} classes in {len(known):,} rows, too few rows to learn each."
-        )
-        fix = (
-            "If these are amounts, use --task regression."
-            if numeric
-            else "Check that it is the right --target."
-        )
+        problem = f"Column {name!r} has {len(labels):,} classes in {len(known):,} rows, too few rows to learn each."
+        fix = "If these are amounts, use --task regression." if numeric else "Check that it is the right --target."
         if len(labels) > _MOST_INFERRED_CLASSES:
             raise InputError(f"{problem} {fix}")
         warn(f"{problem} {fix}")

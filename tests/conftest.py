@@ -1,0 +1,28 @@
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(params=[torch.float32, torch.float64], ids=["float32", "float64"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """Tiles of 64 rows, so that small data takes the paths of large data."""
+    monkeypatch.setattr("rbf_torch.ops._tiles._CPU_ELEMENTS", 1)
+    monkeypatch.setattr("rbf_torch.ops._tiles._ACCELERATOR_ELEMENTS", 1)

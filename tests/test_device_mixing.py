@@ -1,0 +1,77 @@
+"""Without a GPU, torch's `lazy` device stands in: it computes real values, and rejects most CPU tensors."""
+
+import oracles
+import pytest
+import torch
+import torch._lazy.ts_backend
+from oracles import seeded
+from torch.testing import assert_close
+
+import rbf_torch as rbf
+from rbf_torch import recipe
+
+
+@pytest.fixture(scope="module")
+def lazy():
+    torch._lazy.ts_backend.init()
+    return torch.device("lazy")
+
+
+def test_the_stand_in_rejects_a_cpu_tensor(lazy):
+    with pytest.raises(RuntimeError):
+        torch.ones(2, device=lazy) + torch.ones(2)
+
+
+@pytest.mark.parametrize("widths", ["shared", "center", "feature", "center_feature"])
+def test_layer(lazy, widths):
+    x = torch.randn(30, 3)
+    layer = rbf.RBFLayer(3, 4, widths=widths, projection=True, normalize=True, device=lazy)
+    z = layer.initialize(x.to(lazy), centers="random")(x.to(lazy))
+    z[:, 0].sum().backward()
+    assert z.device.type == layer.mu.grad.device.type == "lazy"
+    assert_close(z.cpu(), oracles.activations(layer.cpu(), x).float())
+
+
+@pytest.mark.parametrize(
+    ("init", "distance"), [("k-means++", "euclidean"), ("random", "cosine"), ("uniform", "euclidean")]
+)
+def test_kmeans(lazy, init, distance):
+    x, weights = torch.randn(2, 40, 3, dtype=torch.float64), torch.rand(2, 40)
+    options = {
+        "init": init,
+        "distance": distance,
+        "n_init": 2,
+        "max_iter": 2,
+        "merge_rounds": 1,
+        "sample_weight": weights,
+    }
+    result = rbf.kmeans(x.to(lazy), 6, generator=seeded(), **options)
+    assert result.centers.device.type == result.labels.device.type == "lazy"
+    assert_close(result.centers.cpu(), rbf.kmeans(x, 6, generator=seeded(), **options).centers)
+
+
+@pytest.mark.parametrize("cv", ["loo", "gcv"])
+@pytest.mark.parametrize("data_device", ["cpu", "lazy"])
+def test_ridge(lazy, cv, data_device):
+    x, weights = torch.randn(60, 2), torch.rand(60)
+    y = x[:, :1].sin() + 0.3 * torch.randn(60, 1)
+    network = rbf.RBFNetwork(rbf.RBFLayer.from_centers(x[:8].to(lazy)), 1)
+    alpha = rbf.fit_ridge(network, x.to(data_device), y.to(data_device), sample_weight=weights, cv=cv).alpha
+    predictions = network.predict(x.to(data_device))
+    z = oracles.array(oracles.activations(network.cpu().layer, x))
+    beta, bias = oracles.ridge(z, oracles.array(y), alpha, oracles.array(weights))
+    assert oracles.array(predictions) == pytest.approx(z @ beta + bias, abs=1e-4)
+
+
+@pytest.mark.parametrize("n_classes", [None, 2])
+@pytest.mark.parametrize("leave_one_out_rows", [0, 100])
+def test_recipe(lazy, n_classes, leave_one_out_rows, monkeypatch):
+    monkeypatch.setattr("rbf_torch.fitting._select._LEAVE_ONE_OUT_ROWS", leave_one_out_rows)
+    x = torch.randn(50, 2)
+    y = (x[:, 0] > 0).long() if n_classes else x[:, 0].sin()
+    there, here = (
+        recipe.fit(x, y, recipe.Settings(n_centers=3, gamma=0.5, device=name), n_classes=n_classes)
+        for name in ("lazy", "cpu")
+    )
+    assert there.network.beta.device.type == "lazy"
+    assert_close(there.network.predict(x), here.network.predict(x))
