@@ -1,15 +1,21 @@
 """The commands and their flags. Nothing here loads torch, so `--help` is instant."""
 
 import argparse
+import re
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from rbf_torch.errors import InputError
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # Abbreviated flags are off, because each new flag could break a script that used one.
+        super().__init__(allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes -1e-3 for a flag
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
@@ -25,13 +31,12 @@ def _number_or(word: str, number: Callable[[str], float], described: str) -> Cal
 
 
 def parser() -> argparse.ArgumentParser:
-    # Abbreviated flags are off, because each new flag could break a script that used one.
-    root = _Parser(prog="rbf-torch", description="Fit radial basis function networks to tables.", allow_abbrev=False)
+    root = _Parser(prog="rbf-torch", description="Fit radial basis function networks to tables.")
     root.add_argument("--version", action="version", version=f"rbf-torch {version('rbf-torch')}")
     commands = root.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        return commands.add_parser(name, help=summary, description=summary)
 
     fit = command("fit", "Fit a model to a table, and save it. Validation chooses whatever you don't set.")
     source = fit.add_mutually_exclusive_group(required=True)

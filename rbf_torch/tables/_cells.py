@@ -10,8 +10,9 @@ import pandas as pd
 from rbf_torch.errors import InputError
 
 GAPS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"})  # among numbers, in any case
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _WHOLE_NUMBER = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0*)?")
-_DECORATED_NUMBER = r"[-+−(]?[$€£¥]?\s?[-+−]?(?:\d+|\d{1,3}(?:[.,'’\s]\d{3})+)(?:[.,]\d+)?\s?[%$€£¥]?\)?"
+_DECORATED_NUMBER = r"[-+−(]?[$€£¥]?\s?[-+−]?(?:\d+|\d{1,3}(?:[.,'’\s]\d{3})+)(?:[.,]\d+)?\s?[%$€£¥]?[-)]?"
 
 
 def spellings(column: pd.Series) -> pd.Series:
@@ -25,7 +26,7 @@ def category_keys(column: pd.Series) -> pd.Series:
 
 
 def category_key(cell: Any) -> str:
-    text = str(cell).strip()
+    text = " ".join(str(cell).split())
     if whole := _WHOLE_NUMBER.fullmatch(text):
         return whole[1]
     return text.capitalize() if text.lower() in ("true", "false") else text

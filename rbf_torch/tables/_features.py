@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rbf_torch.errors import InputError, suggest, warn
+from rbf_torch.errors import InputError, warn
 from rbf_torch.tables import _cells
+from rbf_torch.tables._header import missing_column
 
 _MOST_CATEGORIES = 100
 _FARTHEST = 1e9  # standard deviations: as far from every centre as anything, yet its square is finite
@@ -105,5 +106,4 @@ def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
     names = list(names)
     for name in names:
         if name not in frame.columns:
-            others = [other for other in frame.columns if other not in names]
-            raise InputError(f"Column {name!r} is not in the table. {suggest(name, others) if others else 'Add it.'}")
+            raise missing_column(name, [other for other in frame.columns if other not in names])

@@ -51,7 +51,7 @@ def load(path: Path) -> Contents:
                 # Copies, so that the model outlives changes to the file that they were mapped from.
                 names = stored.keys()
                 return _contents(document, {name: stored.get_tensor(name).clone() for name in names})
-    except (safetensors.SafetensorError, LookupError, RuntimeError, TypeError, ValueError) as error:
+    except (safetensors.SafetensorError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} is truncated or damaged. Copy the model file again, or fit it again.") from error
     raise InputError(
         f"{path} has model format {document['format']}, which is newer than this release's {FORMAT}. Upgrade rbf-torch."

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-_HARMLESS_SIGNS = re.compile(r"[-+]+|[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+from rbf_torch.tables._cells import NUMBER
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -37,5 +37,5 @@ def predictions_as_csv(predictions: pd.Series) -> str:
 
 
 def _as_inert_text(label: str) -> str:
-    is_formula = len(label) > 1 and label[0] in "=+-@" and not _HARMLESS_SIGNS.fullmatch(label)
+    is_formula = len(label) > 1 and label[0] in "=+-@" and not re.fullmatch(f"[-+]+|{NUMBER}", label)
     return f"'{label}" if is_formula else label

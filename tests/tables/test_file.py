@@ -1,0 +1,99 @@
+import json
+import math
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import safetensors
+import safetensors.torch
+import torch
+from torch.testing import assert_close
+
+from rbf_torch import InputError, RBFLayer, RBFNetwork
+from rbf_torch.tables import NumberColumn, TableModel, Values
+
+# Every later release must open these files. Never write them again.
+# Both hold μ = (0, 1, 0), (1, 0, 1) and γ = 0.5, over (number − 10) / 2 with gaps as 12, then blue, red.
+STORED = Path(__file__).parent / "stored"
+REGRESSION = STORED / "format-1-regression.rbf"
+
+
+def test_the_stored_regression_predicts_its_formula():
+    frame = pd.DataFrame({"colour": ["blue", "red", "red"], "size": [10, None, 14]})
+    squared_distances = [(0, 3), (3, 0), (6, 1)]
+    expected = [100 + 10 * (2 * math.exp(-a / 2) - math.exp(-b / 2) + 0.5) for a, b in squared_distances]
+    assert TableModel.load(REGRESSION).predict(frame).tolist() == pytest.approx(expected, abs=1e-10)
+
+
+@pytest.mark.parametrize("text", ["007,10,blue\nNA,,red\n", "10,blue\n,red\n"])
+def test_the_stored_classifier_reads_tables_without_a_header(tmp_path, text):
+    model = TableModel.load(STORED / "format-1-classification.rbf")
+    (tmp_path / "rows.csv").write_text(text)
+    assert model.predict(model.read(tmp_path / "rows.csv")).tolist() == ["007", "NA"]
+
+
+def test_every_option_of_a_network_survives(tmp_path, device, dtype):
+    layer = RBFLayer(1, 4, widths="center_feature", normalize=True, projection=True, device=device, dtype=dtype)
+    network, x = RBFNetwork(layer, 1, bias=False), torch.randn(5, 1)
+    for parameter in network.parameters():
+        torch.nn.init.normal_(parameter)
+    TableModel(network, [NumberColumn("é", 0.0, 0.0, 1.0)], Values("y", 0.0, 1.0)).save(tmp_path / "model")
+    loaded = TableModel.load(tmp_path / "model").network
+    assert_close(loaded.state_dict(), network.cpu().state_dict(), atol=0, rtol=0)
+    assert_close(loaded(x), network(x))
+
+
+def test_a_file_cut_anywhere_is_called_truncated(tmp_path):
+    content = REGRESSION.read_bytes()
+    for length in range(0, len(content), 7):
+        (tmp_path / "cut").write_bytes(content[:length])
+        with pytest.raises(InputError, match="truncated"):
+            TableModel.load(tmp_path / "cut")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: path.write_text("rbf_torch,b\n1,2\n"),
+        lambda path: torch.save({"a": torch.ones(2)}, path),
+        lambda path: safetensors.torch.save_file({"a": torch.ones(2)}, path, {"format": "pt"}),
+    ],
+)
+def test_a_foreign_file_is_refused(tmp_path, write):
+    write(tmp_path / "foreign")
+    with pytest.raises(InputError, match="not an rbf-torch model"):
+        TableModel.load(tmp_path / "foreign")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda document, tensors: document.update(format=2, features=None), "format 2.*Upgrade"),
+        (lambda document, tensors: document.update(format="1"), "damaged"),
+        (lambda document, tensors: document.update(target=None), "damaged"),
+        (lambda document, tensors: document["features"].pop(), "damaged"),
+        (lambda document, tensors: document["features"][0].update(scale=0), "damaged"),
+        (lambda document, tensors: tensors.pop("layer.log_gamma"), "damaged"),
+        (lambda document, tensors: tensors["head.weight"].fill_(math.nan), "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_file_says_so(tmp_path, change, message):
+    with safetensors.safe_open(REGRESSION, "pt") as stored:
+        document = json.loads(stored.metadata()["rbf_torch"])
+    tensors = safetensors.torch.load(REGRESSION.read_bytes())
+    change(document, tensors)
+    safetensors.torch.save_file(tensors, tmp_path / "changed", {"rbf_torch": json.dumps(document)})
+    with pytest.raises(InputError, match=message):
+        TableModel.load(tmp_path / "changed")
+
+
+@pytest.mark.parametrize("failure", [OSError("No space left on device"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_file_and_no_other(tmp_path, monkeypatch, failure):
+    def fail(descriptor):
+        raise failure
+
+    (tmp_path / "model").write_text("old")
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.raises(type(failure)):
+        TableModel.load(REGRESSION).save(tmp_path / "model")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"model": "old"}

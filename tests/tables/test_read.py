@@ -1,0 +1,84 @@
+import gzip
+
+import pytest
+
+from rbf_torch import InputError
+from rbf_torch.tables import read_table
+
+CLEAN = "été,price,label\n1.5,€5,007\n-2,é,NA\n"
+EXPECTED = {"été": [1.5, -2.0], "price": ["€5", "é"], "label": ["007", "NA"]}
+
+
+def read(tmp_path, content, name="table.csv", names=("label",), **options):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_table(tmp_path / name, names, as_text=names, **options)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(CLEAN.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
+        *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", ", ")),
+        *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n")),
+        "Prices, as of May\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN + ",,\n,,\n",
+        CLEAN.replace("label", '"label"'),
+    ],
+)
+def test_other_forms_read_as_the_clean_file(tmp_path, content):
+    assert read(tmp_path, content).to_dict("list") == EXPECTED
+
+
+def test_gzip(tmp_path):
+    assert read(tmp_path, gzip.compress(CLEAN.encode()), "table.csv.gz").to_dict("list") == EXPECTED
+    with pytest.raises(InputError, match="not a whole gzip file"):
+        read(tmp_path, gzip.compress(CLEAN.encode())[:-9], "table.csv.gz")
+
+
+@pytest.mark.parametrize("n_rows", [120, 600_000])
+def test_utf8_among_numbers_is_not_taken_for_windows_1252(tmp_path, n_rows):
+    frame = read(tmp_path, "label,b,c\n" + "−117.17,32.69,INLAND\n" * n_rows)
+    assert frame["label"].unique().tolist() == ["−117.17"]
+
+
+def test_an_empty_row_inside_the_table_keeps_its_place(tmp_path):
+    assert read(tmp_path, "a,label\n1,x\n,\n3,y\n")["a"].fillna(0).tolist() == [1, 0, 3]
+
+
+def test_a_name_may_hold_a_line_break(tmp_path):
+    assert read(tmp_path, '"size\n(m)",label\n1,x\n').to_dict("list") == {"size\n(m)": [1], "label": ["x"]}
+
+
+def test_a_very_wide_header(tmp_path):
+    names = [f"a rather long name {index}" for index in range(8000)]
+    assert read(tmp_path, ",".join(names) + ",label\n" + "1," * 8000 + "x\n").columns.tolist() == [*names, "label"]
+
+
+def test_numbers_in_order_are_names(tmp_path):
+    assert read(tmp_path, "0,1,2\n5,3,1\n", names=["2"]).to_dict("list") == {"0": [5], "1": [3], "2": ["1"]}
+
+
+def test_without_a_header_columns_are_numbered(tmp_path):
+    assert read(tmp_path, "5;a\n6;b\n", header=False).to_dict("list") == {"1": [5, 6], "2": ["a", "b"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("\n \n", "is empty"),
+        ("a,3\n", "no rows"),
+        ("a,a,3\n1,2,3\n", "2 columns named 'a'"),
+        ("a,3\n1,2\n1,2,3\n", "do not all fit its 2 columns"),
+        ("a,3\n1,2,3\n1,2,3\n", "do not all fit its 2 columns"),
+        ('a,3\n1,"2\n', "Close any open quote"),
+        ("5.1,3,?,1.4,setosa\n4.9,3.2,1,1.3,setosa\n", "--no-header"),
+        ("9,8,7\n1,2,3\n4,5,6\n", "--no-header"),
+        ("A title\na,33\n1,2\n", "Did you mean '33'"),
+        (b"PAR1\x00\x15\x00\x81\xff", "Save the table as CSV"),
+    ],
+)
+def test_bad_files_name_their_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content, names=["3"])

@@ -1,0 +1,45 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+MODEL = ROOT / "tests/tables/stored/format-1-regression.rbf"
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["-m", "rbf_torch", "fit", "--help"], set()),
+        (["-c", "from rbf_torch import *"], {"torch"}),
+        (["-m", "rbf_torch", "predict", MODEL, "rows.csv"], {"torch", "pandas"}),
+    ],
+)
+def test_slow_imports_are_loaded_only_where_needed(tmp_path, arguments, expected):
+    (tmp_path / "rows.csv").write_text("size,colour\n1,red\n")
+    log = python("-X", "importtime", *arguments, cwd=tmp_path).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert loaded & {"torch", "torch._dynamo", "pandas", "sklearn"} == expected
+
+
+def test_the_wheel_works_outside_the_checkout(tmp_path):
+    python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
+    program = "import rbf_torch.cli, rbf_torch as rbf; print(rbf.__file__, rbf.RBFLayer(2, 3).n_centers)"
+    printed = python("-c", program, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}).stdout
+    assert printed == f"{tmp_path / 'site/rbf_torch/__init__.py'} 3\n"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_in_the_docs_run(page):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    assert examples
+    exec("\n".join(examples), {})
