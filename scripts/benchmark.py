@@ -49,45 +49,47 @@ def clock() -> float:
     return time.perf_counter()
 
 
-def race(title: str, runners: dict[str, Callable[[], Any]], score: Callable[[Any], str], repeats: int) -> None:
-    """Print each runner's median time and its score. The first runner is ours."""
+def race(
+    title: str, runners: dict[str, Callable[[int], Any]], score: Callable[[Any], float], shown: str, repeats: int
+) -> None:
+    """Print each runner's median time and mean score, with a new seed for each repeat."""
     seconds: dict[str, list[float]] = {name: [] for name in runners}
-    scores = {}
-    for _ in range(repeats):
+    scores: dict[str, list[float]] = {name: [] for name in runners}
+    for seed in range(repeats):
         for name, run in runners.items():
             time.sleep(0.3)  # lets the last runner's threads stop spinning
             start = clock()
-            result = run()
+            result = run(seed)
             seconds[name].append(clock() - start)
-            scores[name] = score(result)
+            scores[name].append(score(result))
     ours = statistics.median(seconds["rbf-torch"])
     print(title)
     for name, times in seconds.items():
-        median = statistics.median(times)
-        print(f"  {name:<14}{median:9.3f} s {median / ours:6.2f}×   {scores[name]}", flush=True)
+        median, mean_score = statistics.median(times), shown.format(statistics.fmean(scores[name]))
+        print(f"  {name:<14}{median:9.3f} s {median / ours:6.2f}×   {mean_score}", flush=True)
 
 
-def fit_ours(x: torch.Tensor, y: torch.Tensor, gamma: float | None) -> rbf.RBFNetwork:
+def fit_ours(x: torch.Tensor, y: torch.Tensor, gamma: float | None, seed: int) -> rbf.RBFNetwork:
     layer = rbf.RBFLayer(x.shape[1], N_CENTERS, gamma=gamma, device=x.device)
-    network = rbf.RBFNetwork(layer.initialize(x, generator=seeded()), y.shape[1])
+    network = rbf.RBFNetwork(layer.initialize(x, generator=seeded(seed)), y.shape[1])
     rbf.fit_ridge(network, x, y)
     return network
 
 
-def fit_with_rbf_torch(data: Split, gamma: float, device: str) -> Predictor:
-    network = fit_ours(torch.from_numpy(data.x).to(device), torch.from_numpy(data.y).to(device), gamma)
+def fit_with_rbf_torch(data: Split, gamma: float, device: str, seed: int) -> Predictor:
+    network = fit_ours(torch.from_numpy(data.x).to(device), torch.from_numpy(data.y).to(device), gamma, seed)
     return lambda x: network.predict(torch.from_numpy(x)).numpy()
 
 
-def fit_with_scikit_learn(data: Split, gamma: float) -> Predictor:
-    centers = KMeans(N_CENTERS, random_state=0).fit(data.x).cluster_centers_
+def fit_with_scikit_learn(data: Split, gamma: float, seed: int) -> Predictor:
+    centers = KMeans(N_CENTERS, random_state=seed).fit(data.x).cluster_centers_
     ridge = RidgeCV(PEER_ALPHAS).fit(rbf_kernel(data.x, centers, gamma=gamma).astype(np.float64), data.y)
     return lambda x: ridge.predict(rbf_kernel(x, centers, gamma=gamma))
 
 
-def fit_with_faiss(data: Split, gamma: float) -> Predictor:
-    """faiss's k-means with as many steps as ours, a float64 Gram matrix, and λ by generalised cross-validation."""
-    clustering = faiss.Kmeans(data.x.shape[1], N_CENTERS, niter=10, seed=0, min_points_per_centroid=1)
+def fit_with_faiss(data: Split, gamma: float, seed: int) -> Predictor:
+    """Ten steps of faiss's k-means, a float64 Gram matrix, and λ by generalised cross-validation."""
+    clustering = faiss.Kmeans(data.x.shape[1], N_CENTERS, niter=10, seed=seed, min_points_per_centroid=1)
     clustering.train(data.x)
     centers = clustering.centroids
 
@@ -131,15 +133,16 @@ def closed_form(options: argparse.Namespace) -> None:
         else:
             runners["faiss + numpy"] = partial(fit_with_faiss, data, gamma)
         title = f"k-means and ridge on {name}, M = {N_CENTERS}, γ = {gamma:.3g}"
-        race(title, runners, lambda predict, data=data: data.score(predict(data.x_test)), options.repeats)
+        race(title, runners, data.score, "accuracy {:.2%}" if data.has_classes else "RMSE {:.4f}", options.repeats)
 
 
 def kmeans(options: argparse.Namespace) -> None:
-    def ours(x: np.ndarray) -> float:
-        return rbf.kmeans(torch.from_numpy(x).to(options.device), 1024, max_iter=10, generator=seeded()).inertia.item()
+    def ours(x: np.ndarray, seed: int) -> float:
+        rows = torch.from_numpy(x).to(options.device)
+        return rbf.kmeans(rows, 1024, max_iter=10, generator=seeded(seed)).inertia.item()
 
-    def theirs(x: np.ndarray) -> float:
-        return KMeans(1024, max_iter=10, random_state=0).fit(x).inertia_
+    def theirs(x: np.ndarray, seed: int) -> float:
+        return KMeans(1024, max_iter=10, random_state=seed).fit(x).inertia_
 
     for name, rows in {
         "normal noise": np.random.default_rng(0).normal(size=(100_000, 32)),
@@ -148,7 +151,7 @@ def kmeans(options: argparse.Namespace) -> None:
         x = rows.astype(np.float32)
         runners = {"rbf-torch": partial(ours, x), "scikit-learn": partial(theirs, x)}
         title = f"10 k-means steps on {name}, N = 100,000, d = 32, k = 1024"
-        race(title, runners, lambda inertia: f"inertia {inertia:,.0f}", options.repeats)
+        race(title, runners, float, "inertia {:,.0f}", options.repeats)
 
 
 def layer(options: argparse.Namespace) -> None:
@@ -161,7 +164,7 @@ def layer(options: argparse.Namespace) -> None:
     def plain(x: torch.Tensor) -> torch.Tensor:
         return torch.exp(-ours.gamma * torch.cdist(x, ours.mu) ** 2)
 
-    def steps(forward: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    def steps(forward: Callable[[torch.Tensor], torch.Tensor], _seed: int) -> torch.Tensor:
         for _ in range(20):
             ours.zero_grad()
             forward(x).backward(upstream)
@@ -169,7 +172,13 @@ def layer(options: argparse.Namespace) -> None:
 
     runners = {"rbf-torch": partial(steps, ours), "cdist": partial(steps, plain)}
     title = "20 forward and backward passes, batch 4096, M = 1024, d = 64"
-    race(title, runners, lambda gradient: f"‖∂μ‖ {gradient.norm():.4f}", 3 * options.repeats)
+    race(
+        title,
+        runners,
+        lambda gradient: gradient.norm().item(),
+        "norm of the centres' gradient {:.4f}",
+        3 * options.repeats,
+    )
 
 
 def _fit_and_predict(n_rows: int, device: str, threads: int) -> tuple[float, float]:
@@ -188,7 +197,7 @@ def _fit_and_predict(n_rows: int, device: str, threads: int) -> tuple[float, flo
 
     threading.Thread(target=watch, daemon=True).start()
     start = clock()
-    fit_ours(x, y, None).predict(x)
+    fit_ours(x, y, None, 0).predict(x)
     seconds = clock() - start
     done.set()
     return seconds, torch.cuda.max_memory_allocated() - on_device if x.is_cuda else max(resident) - resident[0]

@@ -1,6 +1,7 @@
 """The public data sets that the benchmark runs on, split and standardised."""
 
 import gzip
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +16,16 @@ class Split:
     x_test: np.ndarray
     y_test: np.ndarray
 
-    def score(self, outputs: np.ndarray) -> str:
-        if self.y.shape[1] > 1:
-            return f"{(outputs.argmax(1) == self.y_test.argmax(1)).mean():.2%}"
-        return f"RMSE {np.sqrt(np.mean((outputs.reshape(-1, 1) - self.y_test) ** 2)):.4f}"
+    @property
+    def has_classes(self) -> bool:
+        return self.y.shape[1] > 1
+
+    def score(self, predict: Callable[[np.ndarray], np.ndarray]) -> float:
+        """Accuracy or RMSE on the test rows."""
+        outputs = predict(self.x_test).reshape(self.y_test.shape)
+        if self.has_classes:
+            return float(np.mean(outputs.argmax(1) == self.y_test.argmax(1)))
+        return float(np.sqrt(np.mean((outputs - self.y_test) ** 2)))
 
 
 def kin40k(folder: Path) -> Split:

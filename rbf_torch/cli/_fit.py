@@ -25,6 +25,8 @@ def fit(options: Namespace) -> None:
     table = prepare(frame, target, task=options.task, drop=[name.strip() for name in options.drop])
     settings.require_memory(len(table.x), table.n_classes or 1)
     _describe_table(table)
+    if settings.most_centers(len(table.x)) > 2 * MOST_CENTERS:
+        note("This many centres may take minutes to hours, as time grows with their cube. --centers sets fewer.")
 
     unit = 1.0 if isinstance(table.target, Classes) else table.target.scale
 

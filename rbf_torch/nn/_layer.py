@@ -91,7 +91,7 @@ class RBFLayer(nn.Module):
         """
         centers = checks.as_rows("mu", mu)
         dtype = mu.dtype if isinstance(mu, Tensor) and mu.is_floating_point() else centers.dtype
-        options = {"device": centers.device, "dtype": dtype} | options
+        options = {"device": centers.device, "dtype": dtype, **options}
         layer = cls(centers.shape[1], len(centers), gamma=gamma, **options)
         with torch.no_grad():
             layer.mu.copy_(centers)

@@ -10,7 +10,11 @@ class Gram:
     """Σ aᵀa over all the rows a that are added, for rows of the given width."""
 
     def __init__(self, width: int, device: torch.device) -> None:
-        self._lower = torch.zeros(width, width, dtype=torch.float64, device=device)
+        self._lower = _aligned(width, width, device).zero_()
+
+    def new_rows(self, n_rows: int) -> Tensor:
+        """An unfilled (n, width) tensor in the layout that `add` is fastest on."""
+        return _aligned(n_rows, len(self._lower), self._lower.device)
 
     def add(self, rows: Tensor) -> None:
         """Add float64 rows of shape (n, width)."""
@@ -23,3 +27,8 @@ class Gram:
 
     def matrix(self) -> Tensor:
         return self._lower.tril().add_(self._lower.tril(-1).mT)
+
+
+def _aligned(n_rows: int, width: int, device: torch.device) -> Tensor:
+    """A float64 matrix each of whose rows starts on a cache line."""
+    return torch.empty(n_rows, width + -width % 8, dtype=torch.float64, device=device)[:, :width]

@@ -35,10 +35,12 @@ class Settings:
         checks.require_alpha(self.alpha)
         checks.require_device(self.device)
 
+    def most_centers(self, n_rows: int) -> int:
+        return n_rows if self.n_centers == "all" else min(int(self.n_centers or MOST_CENTERS), n_rows)
+
     def require_memory(self, n_rows: int, n_outputs: int) -> None:
         """Refuse at once a fit whose largest system would not fit."""
-        most = n_rows if self.n_centers == "all" else min(int(self.n_centers or MOST_CENTERS), n_rows)
-        require_memory(most, n_outputs, torch.device(self.device))
+        require_memory(self.most_centers(n_rows), n_outputs, torch.device(self.device))
 
 
 @dataclass(frozen=True)

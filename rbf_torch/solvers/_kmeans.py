@@ -81,8 +81,8 @@ def kmeans(
         state, history = _descend(space, start, max_iter, tol, merge_rounds, generator)
         inertia = space.total(exact_errors(space, state))
         wide = ops.wide_dtype(x.device)
-        if x.dtype != wide and (space.rounding_error() > 1e-3 * inertia).any():
-            # The clusters are so tight, for how far apart they lie, that float32 cannot rank the centres.
+        if x.dtype != wide and not (inertia.isfinite() & (space.rounding_error() <= 1e-3 * inertia)).all():
+            # float32 cannot rank the centres: clusters are too tight for how far apart they lie, or it overflows.
             start = space.leave(start).to(wide)
             space = make_space(data_sets.to(wide), weights, distance)
             state, history = _descend(space, space.enter(start), max_iter, tol, merge_rounds, generator)
@@ -112,14 +112,14 @@ def quick_centers(
 ) -> Tensor:
     """Centres for an RBF layer, from a few k-means steps on a sample of x (N, d).
 
-    A ridge head gains nothing from steps that remove under 1% of the error, or from more rows for each centre.
+    After a greedy start, a ridge head gains nothing from steps that remove under 3% of the error.
     """
     enough = max(64 * k, 32_768)
     if len(x) > enough:
         sample = ops.permutation(len(x), x.device, generator)[:enough]
         if len(ops.distinct_rows(x, k, sample)) == k:
             x, sample_weight = x[sample], None if sample_weight is None else sample_weight[sample]
-    return kmeans(x, k, init=init, max_iter=10, tol=0.01, sample_weight=sample_weight, generator=generator).centers
+    return kmeans(x, k, init=init, max_iter=10, tol=0.03, sample_weight=sample_weight, generator=generator).centers
 
 
 def random_centers(x: Tensor, k: int, generator: torch.Generator | None = None) -> Tensor:

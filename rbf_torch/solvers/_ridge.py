@@ -104,14 +104,13 @@ class NormalEquations:
         self._device = ops.solving_device(device)
         self._n_features, self._bias = n_features, bias
         # One Gram matrix of the rows [z, y, 1] holds every sum that is needed.
-        self._width = n_features + n_outputs + 1
-        self._gram = ops.Gram(self._width, self._device)
+        self._gram = ops.Gram(n_features + n_outputs + 1, self._device)
         self._shift: Tensor | None = None
         self._n_rows = torch.zeros((), dtype=torch.int64, device=self._device)
 
     def add(self, z: Tensor, y: Tensor, weights: Tensor | None = None) -> None:
         """Add one tile: z (n, M), y (n, out) and weights (n,)."""
-        rows = torch.empty(len(z), self._width, dtype=torch.float64, device=self._device)
+        rows = self._gram.new_rows(len(z))
         rows[:, : self._n_features] = z.to(self._device)
         rows[:, self._n_features : -1] = y.to(self._device)
         rows[:, -1] = 1

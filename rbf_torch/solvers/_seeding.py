@@ -37,7 +37,7 @@ def plus_plus(space: Space, k: int, restarts: int, generator: torch.Generator | 
     have, n_judges = 1, min(max(n_rows // 12, 512), 8192)
     while have < k:
         errors = torch.minimum(errors, space.nearest(chosen[-1])[0])
-        count = max(1, min(have // 2, (k - have) // 2, 256))
+        count = max(1, min(have // 2, (k - have) // 2, 128))
         chosen.append(_best_candidates(space, errors, count, n_judges, generator))
         have += count
     return torch.cat(chosen, 2)

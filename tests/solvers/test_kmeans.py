@@ -141,6 +141,11 @@ def test_tight_groups_far_apart_are_resolved_in_float32(device):
     assert result.inertia < 1.15 * KMeans(20, random_state=0).fit(array(x)).inertia_
 
 
+def test_rows_whose_squares_overflow_float32(device):
+    x = 1e25 * torch.tensor([[0.0], [2.0], [10.0], [12.0]], device=device)
+    assert sorted(kmeans(x, 2, generator=seeded()).centers.flatten().tolist()) == pytest.approx([1e25, 11e25])
+
+
 def test_cosine_groups_by_direction_and_survives_a_zero_row(device):
     x = torch.tensor([[1.0, 0], [900, 1], [0, 2], [1, 800], [0, 0]], device=device)
     result = kmeans(x, 2, distance="cosine", n_init=4)
