@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 from torch import Tensor
@@ -60,13 +61,19 @@ def require_finite(name: str, values: Tensor, *, first_row: int = 0) -> None:
     raise InputError(f"{name} has {found} at {place} (counting from 0). Fill that value or drop the row.")
 
 
-def as_floats(name: str, values: Any) -> Tensor:
-    """The values as a float32 or float64 tensor outside any graph, without a copy if they are one."""
+def as_tensor(name: str, values: Any) -> Tensor:
+    """A tensor as it is. Anything else goes through numpy, which keeps all the digits of Python's floats."""
     try:
-        tensor = torch.as_tensor(values).detach()
+        return values if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements=["C", "W"]))
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a tensor or an array of numbers ({error}).") from error
-    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def as_floats(name: str, values: Any) -> Tensor:
+    """The values in float32, or in float64 if they need it, outside any graph. It copies only to convert."""
+    tensor = as_tensor(name, values).detach()
+    is_wide = tensor.element_size() >= 4 and tensor.dtype != torch.float32 and tensor.device.type != "mps"
+    return tensor.double() if is_wide else tensor.float()
 
 
 def as_rows(name: str, values: Any, width: int | None = None, *, first_row: int = 0) -> Tensor:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 
 def say(line: str = "") -> None:
-    print(_literal(line))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(_literal(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def note(line: str) -> None:

@@ -69,9 +69,7 @@ def fit_ridge(
         path, probes = _factorize(network, batches)
         alphas = alphas_to_score(alpha, path, head.weight.dtype)
         if cv == "auto":
-            # With many rows for each centre, leverages are small and the two agree.
-            cheap, few_rows = path.n_rows * head.in_features**2 <= 2**30, path.n_rows < 10 * head.in_features
-            cv = "loo" if (cheap or few_rows) and not one_shot else "gcv"
+            cv = _choose_cv(path, one_shot, choosing=len(alphas) > 1)
         errors = (
             _leave_one_out_errors(network, batches, path, alphas) if cv == "loo" else path.generalized_errors(alphas)
         )
@@ -102,6 +100,19 @@ def alphas_to_score(alpha: float | str | Sequence[float] | Tensor, path: RidgePa
     if isinstance(alpha, str):
         return path.alphas(dtype)
     return torch.as_tensor(alpha, dtype=torch.float64, device="cpu").flatten().unique().to(path.vectors.device)
+
+
+def _choose_cv(path: RidgePath, one_shot: bool, *, choosing: bool) -> str:
+    # With many rows for each centre, leverages are small and the two agree.
+    n_centers = len(path.eigenvalues)
+    few_rows, cheap = path.effective_rows < 10 * n_centers, path.effective_rows * n_centers**2 <= 2**30
+    if one_shot and few_rows and choosing:
+        warn(
+            "With so few rows for each centre, one pass over them may choose too small an alpha. "
+            "Pass a list or a DataLoader, which can be read twice.",
+            depth=2,
+        )
+    return "loo" if (few_rows or cheap) and not one_shot else "gcv"
 
 
 def _as_batches(x: Any, y: Tensor | None, sample_weight: Tensor | None) -> Iterable[Sequence[Any]]:

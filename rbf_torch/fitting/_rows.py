@@ -41,18 +41,15 @@ class Rows:
         return per_row.sum(0) if self.weights is None else self.weights.to(per_row.device).to(per_row) @ per_row
 
     def split(self, n_held_out: int, by_class: bool, generator: torch.Generator | None) -> tuple["Rows", "Rows"]:
-        """The rows to fit and about `n_held_out` others, both shuffled.
+        """The rows to fit and `n_held_out` others, at most a fifth, both shuffled.
 
-        By class, each class keeps its share on both sides, and always has a row to fit.
+        By class, each class keeps its share on both sides, and at least two classes are left to fit.
         """
         order = ops.permutation(len(self), self.x.device, generator)
         position = torch.arange(len(self), device=order.device)
         held_out = position < n_held_out
         if by_class:
-            labels, by_label = self.y.argmax(1)[order].sort(stable=True)
-            evenly_spaced = (position + 1) * n_held_out // len(self) > position * n_held_out // len(self)
-            not_first_of_class = labels.diff(prepend=labels[:1]) == 0
-            held_out = torch.empty_like(held_out).scatter(
-                0, by_label, evenly_spaced & (not_first_of_class & (position > 0))
-            )
+            # Evenly spaced along the rows sorted by class, and never the first or the last.
+            evenly_spaced = (position * n_held_out + len(self) // 2) % len(self) + n_held_out >= len(self)
+            held_out = held_out.scatter(0, self.y.argmax(1)[order].argsort(stable=True), evenly_spaced)
         return self[order[~held_out]], self[order[held_out]]

@@ -130,7 +130,7 @@ def _as_rows(x: Any, y: Any, sample_weight: Any, classify: bool) -> tuple[Rows, 
     targets, classes = checks.as_targets(y, len(x)).to(x.device), None
     if classify:
         if targets.shape[1] == 1:
-            classes, labels = torch.as_tensor(y).to(x.device).flatten().unique(return_inverse=True)
+            classes, labels = checks.as_tensor("y", y).to(x.device).flatten().unique(return_inverse=True)
         elif (targets > 0).sum(1).eq(1).all():
             classes, labels = torch.arange(targets.shape[1], device=x.device), targets.argmax(1)
         else:
@@ -179,7 +179,7 @@ def _validation(
     fitted, held_out = rows.split(min(len(rows) // 5, _MOST_VALIDATION_ROWS), classify, generator)
     if isinstance(sizes[-1], int):
         fitted = fitted[: max(_MOST_SEARCH_ROWS, 10 * sizes[-1])]
-    return Validation(fitted, held_out if len(held_out) else None, classify, alpha)
+    return Validation(fitted, held_out, classify, alpha)
 
 
 def _centers(rows: Rows, size: int | str, generator: torch.Generator | None, start: Tensor | None = None) -> Tensor:

@@ -36,7 +36,7 @@ class RBFNetwork(nn.Module):
     @torch.no_grad()
     def predict(self, x: Tensor) -> Tensor:
         """`forward` without gradients, in tiles. x may be on any device, and the result joins it there."""
-        x = torch.as_tensor(x)
+        x = checks.as_tensor("x", x)
         weight = self.head.weight
         if x.ndim < 2 or x.numel() == 0:
             return self(x.to(weight.device)).to(x.device)

@@ -45,7 +45,8 @@ def gaussian_of_squared(r2: Tensor, gamma: float) -> Tensor:
 
 def _exp2_(power: Tensor) -> Tensor:
     # Hidden from autograd: a recorded clamp would cost a pass, and zero the curvature at a centre.
-    power.detach().clamp_(_LOWEST_POWER_OF_TWO[power.dtype], 0.0)
+    # hardtanh_ is clamp_ with a rule for vmap.
+    torch.nn.functional.hardtanh_(power.detach(), _LOWEST_POWER_OF_TWO[power.dtype], 0.0)
     return power.exp2_()
 
 

@@ -46,7 +46,7 @@ class RidgePath:
     y_mean: Tensor  # (out,), zero without a bias
     y_squares: Tensor  # Σ w·y² over rows and outputs
     total_weight: float
-    n_rows: int  # of positive weight
+    effective_rows: float  # (Σw)² / Σw², which is N for even weights
     bias: bool
 
     def alphas(self, dtype: torch.dtype) -> Tensor:
@@ -60,7 +60,8 @@ class RidgePath:
 
         # A small λ can make β so large that the rounding of the activations shows in the predictions.
         beta_squares = self.moments.square().sum(1) @ self._inverse(alphas).square()
-        too_noisy = torch.finfo(dtype).eps ** 2 * z_squares * beta_squares > _TOLERATED_ROUNDING**2 * self.y_squares
+        rounding = torch.finfo(torch.promote_types(dtype, torch.float32)).eps  # half precision would leave no λ
+        too_noisy = rounding**2 * z_squares * beta_squares > _TOLERATED_ROUNDING**2 * self.y_squares
         return alphas[int(too_noisy[:-1].sum()) :]
 
     def solve(self, alphas: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,16 +70,17 @@ class RidgePath:
         return beta, self.y_mean - torch.tensordot(self.z_mean, beta, 1)
 
     def generalized_errors(self, alphas: Tensor) -> Tensor:
-        """Generalised cross-validation: the mean squared error if all rows had the same leverage."""
-        inverse = self._inverse(alphas)
+        """Generalised cross-validation: the mean squared error if leverage went by weight alone."""
+        inverse = self._inverse(self._scorable(alphas))
         kept = self.eigenvalues[:, None] * inverse
         explained = self.moments.square().sum(1) @ (inverse * (2 - kept))
         residual = (self.y_squares - explained).clamp_min(_EPSILON * self.y_squares)
-        slack = (1 - (kept.sum(0) + self.bias) / self.n_rows).clamp_min(_EPSILON)
+        slack = (1 - (kept.sum(0) + self.bias) / self.effective_rows).clamp_min(_EPSILON)
         return residual / (self.total_weight * len(self.y_mean) * slack.square())
 
     def leave_one_out(self, z: Tensor, y: Tensor, weights: Tensor | None, alphas: Tensor) -> Tensor:
         """For rows of the fit, the predictions (n, A, out) of the models fitted without each of them."""
+        alphas = self._scorable(alphas)
         rotated = (z.to(self.z_mean.device) - self.z_mean) @ self.vectors
         y = y.to(self.y_mean.device, torch.float64)[:, None]
         residuals = (y - self.y_mean) - torch.tensordot(rotated, self._rotated_beta(alphas), 1)
@@ -86,6 +88,10 @@ class RidgePath:
         if weights is not None:
             leverage *= weights.to(leverage.device)[:, None]
         return y - residuals / (1 - leverage).clamp_min(_EPSILON)[..., None]
+
+    def _scorable(self, alphas: Tensor) -> Tensor:
+        """Where a fit passes through every row, cross-validation at λ = 0 is 0 / 0. This gives its limit."""
+        return alphas.clamp_min(1e-13 * float(self.eigenvalues[-1]))
 
     def _rotated_beta(self, alphas: Tensor) -> Tensor:
         return self._inverse(alphas)[:, :, None] * self.moments[:, None]
@@ -106,7 +112,7 @@ class NormalEquations:
         # One Gram matrix of the rows [z, y, 1] holds every sum that is needed.
         self._gram = ops.Gram(n_features + n_outputs + 1, self._device)
         self._shift: Tensor | None = None
-        self._n_rows = torch.zeros((), dtype=torch.int64, device=self._device)
+        self._squared_weights = torch.zeros((), dtype=torch.float64, device=self._device)
 
     def add(self, z: Tensor, y: Tensor, weights: Tensor | None = None) -> None:
         """Add one tile: z (n, M), y (n, out) and weights (n,)."""
@@ -120,7 +126,7 @@ class NormalEquations:
             self._centre(rows, weights)
         if weights is not None:
             rows *= weights.sqrt()[:, None]
-        self._n_rows += len(z) if weights is None else (weights > 0).sum()
+        self._squared_weights += len(z) if weights is None else weights.square().sum()
         self._gram.add(rows)
 
     def _centre(self, rows: Tensor, weights: Tensor | None) -> None:
@@ -155,6 +161,6 @@ class NormalEquations:
             y_mean=mean[m:-1],
             y_squares=sums.diagonal()[m:-1].sum(),
             total_weight=total_weight,
-            n_rows=int(self._n_rows),
+            effective_rows=total_weight**2 / float(self._squared_weights),
             bias=self._bias,
         )

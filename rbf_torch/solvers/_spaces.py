@@ -65,8 +65,10 @@ class Space(ABC):
 
 class Euclidean(Space):
     def __init__(self, x: Tensor, weights: Tensor | None) -> None:
-        # Centred, because floats keep more digits near the origin. The column of ones picks up |c|².
-        self._origin = x.mean(1, keepdim=True)
+        # Floats keep more digits near the origin. Unlike a mean, a median leaves whole numbers, and their ties, exact.
+        sample = x[:, :: 1 + x.shape[1] // 255].sort(1).values
+        self._origin = sample[:, None, sample.shape[1] // 2]
+        # The column of ones picks up |c|².
         self._lifted = x.new_empty(*x.shape[:2], x.shape[2] + 1)
         self._lifted[..., -1] = 1
         super().__init__(self._lifted[..., :-1].copy_(x).sub_(self._origin), weights)

@@ -56,7 +56,7 @@ def holds_numbers(column: pd.Series) -> bool:
     if len(words) >= len(cells) / 2:
         return False
     # Few values beside a word that recurs, such as 1, 2 and "3+", are categories too.
-    return len(words) == 1 or (n_values > 10 and (words.nunique() <= 2 or len(words) <= len(cells) / 10))
+    return len(words) == 1 or (n_values > 10 and (words.nunique() <= 5 or len(words) <= len(cells) / 10))
 
 
 def numbers(column: pd.Series) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -30,7 +31,7 @@ class Row:
 
 def find_first_row(path: Path, lines: list[str], names: Collection[str] | None) -> Row:
     """The first row that holds most of the names. With None, there is no header: the first row of all."""
-    rows = [row for separator in _SEPARATORS for row in _rows_up_to_the_data(lines, separator)]
+    rows = [row for separator in _SEPARATORS for row in _possible_headers(lines, separator)]
     if not rows:
         raise InputError(f"{path} is empty. A table needs a header, and rows under it.")
     if names is None:
@@ -42,9 +43,10 @@ def find_first_row(path: Path, lines: list[str], names: Collection[str] | None) 
     if not found:
         header = max(rows, key=lambda row: (len(row.cells), -row.start))
 
-    # Years, wavelengths and positions are numbers too, but as names they come in order.
-    numbers = header.numbers()
-    is_named = any(not re.fullmatch(NUMBER, name) for name in found) or (found and numbers == sorted(set(numbers)))
+    # Years and positions are numbers too, but as names they rise, or fall in even steps.
+    steps = {after - before for before, after in itertools.pairwise(header.numbers())}
+    in_order = all(step > 0 for step in steps) or (len(steps) == 1 and 0 not in steps)
+    is_named = len(found) > 1 or any(in_order or not re.fullmatch(NUMBER, name) for name in found)
     if header.is_mostly_numbers() and not is_named:
         raise InputError(
             f"{path} starts with data, not with names of columns. Add a header row, or fit with --no-header, "
@@ -62,12 +64,12 @@ def missing_column(name: str, others: list[str]) -> InputError:
     return InputError(f"Column {name!r} is not in the table. {suggest(name, others) if others else 'Add it.'}")
 
 
-def _rows_up_to_the_data(lines: list[str], separator: str) -> Iterator[Row]:
-    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+def _possible_headers(lines: list[str], separator: str) -> Iterator[Row]:
+    """Rows wider than all above them. A title is narrower than the header, and data is not wider."""
+    reader, start, widest = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0, 0
     with contextlib.suppress(csv.Error):  # under the wrong separator, a wide row is one cell past csv's limit
         for cells in reader:
-            row, start = Row(start, reader.line_num, separator, [cell.strip() for cell in cells]), reader.line_num
-            if any(cell.strip(_SEPARATORS) for cell in row.cells):
-                yield row
-            if row.is_mostly_numbers():
-                return
+            width = max((place for place, cell in enumerate(cells, 1) if cell.strip(_SEPARATORS + " ")), default=0)
+            if width > widest:
+                yield Row(start, reader.line_num, separator, [cell.strip() for cell in cells])
+            start, widest = reader.line_num, max(width, widest)

@@ -50,7 +50,7 @@ class TableModel:
 
     def read(self, path: str | Path) -> pd.DataFrame:
         """Read a file as the model's own table was read."""
-        names = [feature.name for feature in self.features]
+        names = [column.name for column in (*self.features, self.target)]
         as_text = [self.target.name, *(feature.name for feature in self.features if isinstance(feature, TextColumn))]
         if self.numbered_columns is None:
             return read_table(path, names, as_text=as_text)

@@ -11,7 +11,7 @@ from pathlib import Path
 import charset_normalizer
 import pandas as pd
 
-from rbf_torch.errors import InputError
+from rbf_torch.errors import InputError, warn
 from rbf_torch.tables._header import find_first_row
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -63,6 +63,8 @@ def read_table(
     filled = frame.notna().any(axis=1).to_numpy().nonzero()[0]
     if len(filled) == 0:
         raise InputError(f"{path} has no rows under its header. Add some, or check that the file was saved whole.")
+    if ignored := len(frame) - 1 - filled[-1]:
+        warn(f"Ignored {ignored:,} empty row(s) at the end of {path}.")
     return frame.iloc[: filled[-1] + 1]
 
 

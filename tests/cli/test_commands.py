@@ -89,7 +89,7 @@ def test_a_seed_gives_the_same_file(run):
 
 def test_columns_are_matched_by_name_in_files_and_frames(run):
     run(f"{FIT} {QUICK}")
-    frame = pd.read_csv("test.csv")[["town", "age", "area"]].assign(extra="x")
+    frame = houses(200, 1)[["town", "age", "area"]].assign(extra="x")
     frame.to_csv("moved.csv", index=False, sep=";")
     printed = run("predict model moved.csv").out
     assert printed == run("predict model test.csv").out
@@ -114,6 +114,21 @@ def test_the_model_remembers_that_there_was_no_header(run):
     assert scores["rows"] == 300
     assert scores["rmse"] < 1500
     assert "same 3 columns" in run("predict model train.csv").err
+
+
+def test_names_that_are_numbers_in_any_order_fit_and_predict(run):
+    houses(50, 0).set_axis(["900", "700", "800", "y"], axis=1).to_csv("spectra.csv", index=False)
+    run(f"fit spectra.csv --target y -o model {QUICK}")
+    pd.read_csv("spectra.csv").drop(columns="y").to_csv("new.csv", index=False)
+    assert len(run("predict model new.csv").out.split()) == 51
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(run, monkeypatch):
+    houses(50, 0).rename(columns={"price": "цена"}).to_csv("train.csv", index=False)
+    with open("printed", "w", encoding="cp1252") as terminal, monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", terminal)
+        assert run(f"fit train.csv --target цена -o model {QUICK}").code == 0
+    assert "\\u0446" in Path("printed").read_text()
 
 
 def test_a_bundled_data_set(run):

@@ -92,6 +92,42 @@ def test_full_rbf_without_penalty_passes_through_the_rows(device):
     assert_close(network.predict(x), y[:, :1])
 
 
+def test_leave_one_out_of_an_interpolant_equals_refits(device):
+    _, x, y = problem(device, n_rows=30)
+    network = RBFNetwork(RBFLayer.from_centers(x, gamma=1.0), 2)
+    expected = ((oracles.refitted_predictions(features(network, x), array(y), 0) - array(y)) ** 2).mean()
+    assert fit_ridge(network, x, y, alpha=0).errors.item() == pytest.approx(expected, rel=0.02)
+
+
+@pytest.mark.parametrize("cv", ["auto", "gcv"])
+def test_rows_of_tiny_weight_do_not_pass_for_data(device, cv):
+    network, x, y = problem(device, n_rows=20_000, n_centers=256)
+    weights = torch.where(torch.arange(20_000) < 200, 1.0, 1e-4)
+    assert fit_ridge(network, x, y, sample_weight=weights, cv=cv).errors.min() > 0.8 * 0.3**2
+    assert (network.predict(x) - y).square().mean() < 1.5 * 0.3**2
+
+
+def test_one_pass_over_few_rows_warns(device):
+    network, x, y = problem(device, n_centers=100)
+    with pytest.warns(RBFWarning, match="read twice"):
+        fit_ridge(network, iter([(x, y)]), alpha=[0.1, 1.0])
+
+
+def test_half_precision_still_fits_and_warns(device):
+    network, x, y = problem(device, torch.bfloat16)
+    with pytest.warns(RBFWarning, match="float64"):
+        fit_ridge(network, x, y - 5)
+    assert (network.predict(x) - (y - 5)).square().mean() < 0.6 * y.var()
+
+
+@pytest.mark.parametrize("form", [torch.tensor, np.ndarray.tolist, lambda y: y[::-1].copy()[::-1]])
+def test_integers_lists_and_strided_arrays_keep_their_digits(device, form):
+    network, x, y = problem(device)
+    y = (5 * array(y)).astype(np.int64) + 1_700_000_000
+    fit_ridge(network, x, form(y), alpha=0.1)
+    np.testing.assert_allclose(array(network.beta), oracles.ridge(features(network, x), y, 0.1)[0], atol=1e-5)
+
+
 def test_wide_units_and_a_large_offset_lose_no_digits(device):
     _, x, y = problem(device)
     network = RBFNetwork(RBFLayer.from_centers(x[:3], gamma=1e-5), 2)

@@ -77,11 +77,15 @@ def test_too_many_centres_are_capped_with_a_warning(device):
         assert select(x, x[:, 0], n_centers=5, gamma=1.0, alpha=0.1).n_centers == 3
 
 
-def test_a_split_by_class_keeps_shares_and_rare_classes(device):
-    labels = torch.tensor([0] * 80 + [1] * 17 + [2, 3, 4], device=device)
-    rows = Rows.of_classes(torch.arange(100.0, device=device)[:, None], labels, 5)
+@pytest.mark.parametrize(
+    ("counts", "expected"), [([80, 20], [16, 4]), ([1, 99], [0, 20]), ([99, 1], [20, 0]), ([60] + [1] * 40, [12])]
+)
+def test_a_split_by_class_keeps_shares_and_two_classes_to_fit(device, counts, expected):
+    labels = torch.repeat_interleave(torch.tensor(counts))[torch.randperm(100)].to(device)
+    rows = Rows.of_classes(torch.arange(100.0, device=device)[:, None], labels, len(counts))
     fitted, held_out = rows.split(20, True, seeded())
-    assert held_out.y.sum(0).tolist() == [16, 3, 0, 0, 0]
+    assert len(held_out) == 20
+    assert held_out.y.sum(0).tolist()[: len(expected)] == expected
     assert sorted(torch.cat([fitted.x, held_out.x]).flatten().tolist()) == list(range(100))
 
 

@@ -114,6 +114,12 @@ def test_merging_leaves_a_local_minimum(device):
     assert kmeans(rows, 36, init="random", merge_rounds=12, generator=seeded()).inertia.item() == pytest.approx(least)
 
 
+def test_a_tie_goes_to_the_first_centre(device, dtype, small_tiles):
+    x, centers = torch.randint(9, (300, 2)).to(device, dtype), torch.randint(9, (12, 2))
+    expected = cdist(array(x), array(centers), "sqeuclidean").argmin(1)
+    assert kmeans(x, 12, init=centers, max_iter=0).labels.tolist() == expected.tolist()
+
+
 def test_empty_clusters_are_reseeded(device):
     result = kmeans(torch.randn(100, 2).to(device), 20, init=torch.full((20, 2), 1e3), max_iter=1)
     assert len(result.labels.unique()) == 20

@@ -101,6 +101,7 @@ def test_whole_amounts_in_a_small_table_warn_of_the_task():
         (table(y=["a", "b"]), {"task": "regression"}, "holds text"),
         (table(y=[f"n{i}" for i in range(40)]), {}, "40 classes in 40 rows"),
         (table(x=[1, 2, np.inf], y=[None, 0.5, 1.5]), {}, "'x'.*row 3 .*'inf'"),
+        (table(x=[*range(20), "<0.1", "n.d.", "error"] + ["error"] * 3), {}, "'x'.*row 21 .*'<0.1'"),
         (table(y=[0.5, -np.inf]), {}, "'y'.*row 2 .*'-inf'"),
         (table(x=[*range(30), "oops", *range(9)]), {}, "'x'.*row 31 .*'oops'"),
         *((table(x=[cell, "1"]), {}, "Write numbers plainly") for cell in ["1,5", "1,234.5", "$3", "7%", "−2", "2-"]),

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from rbf_torch import InputError
+from rbf_torch import InputError, RBFWarning
 from rbf_torch.tables import read_table
 
 CLEAN = "été,price,label\n1.5,€5,007\n-2,é,NA\n"
@@ -22,7 +22,7 @@ def read(tmp_path, content, name="table.csv", names=("label",), **options):
         *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n")),
         "Prices, as of May\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
-        CLEAN + ",,\n,,\n",
+        "A title,,\n,,\n" + CLEAN,
         CLEAN.replace("label", '"label"'),
     ],
 )
@@ -46,6 +46,16 @@ def test_an_empty_row_inside_the_table_keeps_its_place(tmp_path):
     assert read(tmp_path, "a,label\n1,x\n,\n3,y\n")["a"].fillna(0).tolist() == [1, 0, 3]
 
 
+def test_empty_rows_at_the_end_are_counted(tmp_path):
+    with pytest.warns(RBFWarning, match="Ignored 2 empty"):
+        assert read(tmp_path, CLEAN + ",,\n,,\n").to_dict("list") == EXPECTED
+
+
+def test_a_cell_that_equals_the_name_makes_no_header(tmp_path):
+    with pytest.raises(InputError, match="'spam' is not in the table"):
+        read(tmp_path, "words,sender,label\n1,corp,ham\n2,web,spam\n3,web,ham\n", names=["spam"])
+
+
 def test_a_name_may_hold_a_line_break(tmp_path):
     assert read(tmp_path, '"size\n(m)",label\n1,x\n').to_dict("list") == {"size\n(m)": [1], "label": ["x"]}
 
@@ -56,6 +66,7 @@ def test_a_very_wide_header(tmp_path):
 
 
 def test_numbers_in_order_are_names(tmp_path):
+    assert read(tmp_path, "2021,2020,2019\n5,3,1\n", names=["2020"])["2021"].tolist() == [5]
     assert read(tmp_path, "0,1,2\n5,3,1\n", names=["2"]).to_dict("list") == {"0": [5], "1": [3], "2": ["1"]}
 
 
