@@ -1,10 +1,13 @@
 from .errors import InputError as InputError
 from .errors import RBFWarning as RBFWarning
+from .fitting import Refinement as Refinement
 from .fitting import RidgeFit as RidgeFit
 from .fitting import Score as Score
 from .fitting import Selection as Selection
 from .fitting import fit_ridge as fit_ridge
+from .fitting import refine as refine
 from .fitting import select as select
+from .nn import ColumnWarp as ColumnWarp
 from .nn import RBFLayer as RBFLayer
 from .nn import RBFNetwork as RBFNetwork
 from .solvers import Clustering as Clustering

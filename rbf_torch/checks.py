@@ -23,6 +23,17 @@ def require_count(name: str, value: Any, minimum: int = 1) -> None:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
 
 
+def require_rate(name: str, value: Any) -> None:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1e30:
+        raise InputError(f"{name} must be a positive number, such as 0.01, not {value!r}.")
+
+
+def require_below(name: str, value: Any, limit: float = math.inf) -> None:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < limit:
+        bound = "finite" if limit == math.inf else f"under {limit:g}"
+        raise InputError(f"{name} must be a number that is 0 or more and {bound}, not {value!r}.")
+
+
 def require_gamma(gamma: Any) -> None:
     for value in _numbers("gamma", gamma):
         if not 0 < value < math.inf:

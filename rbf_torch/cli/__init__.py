@@ -1,5 +1,5 @@
 """The `rbf-torch` command."""
 
-from rbf_torch.cli._main import main
+from rbf_torch.cli._main import check_output, main
 
-__all__ = ["main"]
+__all__ = ["check_output", "main"]

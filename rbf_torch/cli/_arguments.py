@@ -39,26 +39,26 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
     fit = command("fit", "Fit a model to a table, and save it. Validation chooses whatever you don't set.")
-    source = fit.add_mutually_exclusive_group(required=True)
-    source.add_argument("table", nargs="?", type=Path, metavar="TABLE", help="a CSV file, plain or gzipped")
-    source.add_argument("--dataset", metavar="NAME", help="in place of TABLE: breast_cancer, diabetes, digits or iris")
-    fit.add_argument("--target", metavar="COLUMN", help="the column to predict")
+    _add_table(fit)
     fit.add_argument("-o", "--output", type=Path, metavar="MODEL", help="the model file to write")
-    fit.add_argument("--method", choices=["ridge"], default="ridge", help="k-means centres and a closed-form head")
+    fit.add_argument(
+        "--method",
+        choices=["auto", "ridge", "gradient", "hybrid"],
+        default="auto",
+        help="ridge: k-means centres and a closed-form head; gradient: Adam on everything; "
+        "hybrid: L-BFGS with a closed-form head; auto (the default): the best of them",
+    )
     fit.add_argument(
         "--centers", type=_number_or("all", int, "a whole number"), metavar="N|all", help="how many centres"
     )
-    fit.add_argument("--gamma", type=float, metavar="G", help="the width in exp(-G * distance^2), on scaled columns")
-    fit.add_argument(
-        "--alpha", type=_number_or("auto", float, "a number"), default="auto", metavar="A", help="the ridge penalty"
-    )
-    fit.add_argument("--task", choices=["regression", "classification"], help="default: inferred from the target")
-    fit.add_argument(
-        "--drop", action="append", default=[], metavar="COLUMN", help="leave a column out; may be repeated"
-    )
-    fit.add_argument("--no-header", action="store_true", help="the first row is data; columns are named 1, 2, 3, ...")
-    fit.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
-    fit.add_argument("--device", default="cpu", metavar="D", help="cpu (the default), cuda, cuda:1, ...")
+    _add_settings(fit)
+
+    compare = command("compare", "Compare the closed form with gradient descent on a table, and plot the result.")
+    _add_table(compare)
+    compare.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER", help="where the results go")
+    compare.add_argument("--centers", type=int, nargs="+", default=[16, 64, 256], metavar="N", help="default: 16 64 256")
+    compare.add_argument("--seeds", type=int, default=3, metavar="K", help="how many starts; default: 3")
+    _add_settings(compare)
 
     predict = command("predict", "Write a CSV with a prediction for each row of a table.")
     evaluate = command("evaluate", "Score a model on a table that has the target column.")
@@ -69,3 +69,26 @@ def parser() -> argparse.ArgumentParser:
     for reporter in (fit, evaluate):
         reporter.add_argument("--json", action="store_true", help="print the result as JSON")
     return root
+
+
+def _add_table(command: argparse.ArgumentParser) -> None:
+    source = command.add_mutually_exclusive_group(required=True)
+    source.add_argument("table", nargs="?", type=Path, metavar="TABLE", help="a CSV file, plain or gzipped")
+    source.add_argument("--dataset", metavar="NAME", help="in place of TABLE: breast_cancer, diabetes, digits or iris")
+    command.add_argument("--target", metavar="COLUMN", help="the column to predict")
+    command.add_argument("--task", choices=["regression", "classification"], help="default: inferred from the target")
+    command.add_argument("--drop", action="append", default=[], metavar="COLUMN", help="leave a column out; may be repeated")
+    command.add_argument("--no-header", action="store_true", help="the first row is data; columns are named 1, 2, 3, ...")
+
+
+def _add_settings(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--gamma", type=float, metavar="G", help="the width in exp(-G * distance^2) on scaled columns, or its start"
+    )
+    command.add_argument(
+        "--alpha", type=_number_or("auto", float, "a number"), default="auto", metavar="A", help="the ridge penalty"
+    )
+    command.add_argument("--learning-rate", type=float, metavar="R", help="of gradient training; default: 0.03")
+    command.add_argument("--epochs", type=int, metavar="E", help="of gradient training; default: by the table's size")
+    command.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
+    command.add_argument("--device", default="cpu", metavar="D", help="cpu (the default), cuda, cuda:1, ...")

@@ -1,94 +1,99 @@
 """The fit command."""
 
 import dataclasses
+import itertools
 import json
+import sys
 import time
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from rbf_torch import recipe
-from rbf_torch.cli._terminal import amount, listed, note, say
-from rbf_torch.fitting import MOST_CENTERS, Score
-from rbf_torch.tables import Classes, PreparedTable, TableModel, TextColumn, bundled_table, prepare, read_table
+from rbf_torch.cli._progress import Progress
+from rbf_torch.cli._table import describe, table_of
+from rbf_torch.cli._terminal import amount, note, say
+from rbf_torch.fitting import MOST_CENTERS
+from rbf_torch.tables import Classes, TableModel
 
 
 def fit(options: Namespace) -> None:
     started = time.perf_counter()
     settings = recipe.Settings(
-        n_centers=options.centers, gamma=options.gamma, alpha=options.alpha, seed=options.seed, device=options.device
+        method=options.method,
+        n_centers=options.centers,
+        gamma=options.gamma,
+        alpha=options.alpha,
+        learning_rate=options.learning_rate,
+        epochs=options.epochs,
+        seed=options.seed,
+        device=options.device,
     )
-    target = "target" if options.target is None else options.target.strip()
-    if options.table is None:
-        frame = bundled_table(options.dataset)
-    else:
-        frame = read_table(options.table, [target], as_text=[target], header=not options.no_header)
-    table = prepare(frame, target, task=options.task, drop=[name.strip() for name in options.drop])
+    table = table_of(options)
     settings.require_memory(len(table.x), table.n_classes or 1)
-    _describe_table(table)
+    describe(table)
     if settings.most_centers(len(table.x)) > 2 * MOST_CENTERS:
         note("This many centres may take minutes to hours, as time grows with their cube. --centers sets fewer.")
 
     unit = 1.0 if isinstance(table.target, Classes) else table.target.scale
-
-    def show(best: Score) -> None:
-        score = f"accuracy {1 - best.error:.1%}" if table.n_classes else f"RMSE {amount(unit * best.mse**0.5)}"
-        note(
-            f"{best.n_centers:7,} centres  gamma {best.gamma:<9.3g} alpha {best.alpha:<9.2g} "
-            f"validation {score}  ({time.perf_counter() - started:.1f} s)"
+    shown = Progress(None if table.n_classes else unit, started)
+    output, interrupted = options.output, False
+    try:
+        result = recipe.fit(
+            table.x,
+            table.y,
+            settings,
+            n_classes=table.n_classes,
+            progress=shown.ridge_score,
+            on_trial=shown.trial,
+            on_step=shown.step,
+            on_choice=shown.choice,
         )
-
-    result = recipe.fit(table.x, table.y, settings, n_classes=table.n_classes, progress=show)
-    if options.output is not None:
-        numbered_columns = frame.shape[1] if options.no_header and options.table else None
-        TableModel(result.network, table.features, table.target, numbered_columns).save(options.output)
+    except recipe.Interrupted as stop:
+        result, output, interrupted = stop.best, output and _beside_any_model(output), True
+    if output is not None:
+        TableModel.for_table(table, result.network, result.warp).save(output)
 
     summary = {
         "task": table.target.kind,
-        "target": target,
+        "target": table.target.name,
         "rows": len(table.x),
-        "method": options.method,
+        "method": result.method,
         "n_centers": result.network.layer.n_centers,
         "gamma": result.gamma,
         "alpha": result.alpha,
         "held_out": result.held_out and dataclasses.asdict(result.held_out.in_units(unit)),
         "left_out": table.left_out,
-        "model": options.output and str(options.output),
+        "model": output and str(output),
         "seconds": round(time.perf_counter() - started, 2),
+        "interrupted": interrupted,
     }
-    if options.centers is None and summary["n_centers"] == MOST_CENTERS:
-        note(f"The search stops at {MOST_CENTERS:,} centres. --centers {2 * MOST_CENTERS} may score better.")
+    if interrupted:
+        untouched = "" if output == options.output else f" {options.output} is as it was."
+        note(f"Interrupted. Kept the best model so far{f' in {output}' if output else ''}.{untouched}")
+    elif options.centers is None and result.method == "ridge" and summary["n_centers"] == settings.search_limit:
+        limit = settings.search_limit
+        note(f"The search stops at {limit:,} centres. --method ridge --centers {2 * limit} may score better.")
     if options.json:
         print(json.dumps(summary))
     else:
         _print_summary(summary)
+    if interrupted:
+        sys.exit(130)
 
 
-def _describe_table(table: PreparedTable) -> None:
-    text = [
-        f"{feature.name} ({feature.width} categories)" for feature in table.features if isinstance(feature, TextColumn)
-    ]
-    note(
-        f"Read {len(table.x):,} rows. Numeric columns: {len(table.features) - len(text):,}. "
-        f"Text columns: {listed(text) or 'none'}."
-    )
-    if table.left_out:
-        note(f"Left out: {listed(f'{name} ({reason})' for name, reason in table.left_out.items())}.")
-    if table.rows_without_target:
-        note(f"Skipped {table.rows_without_target:,} row(s) with no target.")
-    if table.cells_filled:
-        note(f"Filled {table.cells_filled:,} gap(s) with their column's median.")
-    classes = (
-        f" into {table.n_classes:,} classes: {listed(table.target.labels)}" if isinstance(table.target, Classes) else ""
-    )
-    note(f"Fitting a {table.target.kind} of {table.target.name}{classes}.")
+def _beside_any_model(path: Path) -> Path:
+    """The path if no file is there, or else a free name beside it: an unfinished model replaces none."""
+    marks = (f"interrupted{count if count > 1 else ''}" for count in itertools.count(1))
+    others = (path.with_name(f"{path.stem}.{mark}{path.suffix}") for mark in marks)
+    return next(candidate for candidate in itertools.chain([path], others) if not candidate.is_file())
 
 
 def _print_summary(summary: dict[str, Any]) -> None:
     say(f"Task: {summary['task']} of {summary['target']}")
-    say(
-        f"Chosen: {summary['n_centers']:,} centres, "
-        f"gamma {summary['gamma']:.4g}, alpha {summary['alpha']:.4g} ({summary['method']})"
-    )
+    gamma = f"gamma {summary['gamma']:.4g}" if summary["method"] == "ridge" else "learned widths"
+    alpha = f", alpha {summary['alpha']:.4g}" if summary["alpha"] or summary["method"] != "gradient" else ""
+    say(f"Chosen: {summary['n_centers']:,} centres, {gamma}{alpha} ({summary['method']})")
     if held_out := summary["held_out"]:
         is_accuracy = held_out["metric"] == "accuracy"
         say(f"Held-out {'accuracy' if is_accuracy else 'RMSE'} on {held_out['rows']:,} rows:")
@@ -97,4 +102,5 @@ def _print_summary(summary: dict[str, Any]) -> None:
     else:
         say("There are too few rows to hold some out for a score.")
     saved = f"Saved to {summary['model']}." if summary["model"] else "Add -o MODEL to save it."
-    say(f"Fitted on all {summary['rows']:,} rows in {summary['seconds']:.1f} s. {saved}")
+    fitted = "Stopped before the fit on all rows, after" if summary["interrupted"] else f"Fitted on all {summary['rows']:,} rows in"
+    say(f"{fitted} {summary['seconds']:.1f} s. {saved}")

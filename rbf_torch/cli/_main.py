@@ -1,5 +1,6 @@
 """The entry point: runs a command, and turns a user's mistake into one line."""
 
+import importlib
 import os
 import sys
 import warnings
@@ -32,9 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(options: Namespace) -> None:
-    from rbf_torch.cli import _fit, _predict  # these load torch
-
-    {"fit": _fit.fit, "predict": _predict.predict, "evaluate": _predict.evaluate}[options.command](options)
+    # Each command loads only what it needs: torch, and for compare matplotlib too.
+    module = "predict" if options.command == "evaluate" else options.command
+    getattr(importlib.import_module(f"rbf_torch.cli._{module}"), options.command)(options)
 
 
 def _check_files(options: Namespace) -> None:
@@ -44,18 +45,32 @@ def _check_files(options: Namespace) -> None:
         if not path.exists() or path.is_dir():
             raise InputError(f"There is no file {path}. Check the path.")
     output: Path | None = getattr(options, "output", None)
-    if options.command == "fit" and options.table is not None:
+    if options.command in ("fit", "compare") and options.table is not None:
         if options.target is None:
             raise InputError("Name the column to predict, with --target COLUMN.")
         if output is None:
             raise InputError("Name the model file to write, with -o MODEL.")
-    if output is None:
-        return
+    if options.command == "compare":
+        _check_folder(options.output, inputs)
+    elif output is not None:
+        check_output(output, inputs)
+
+
+def check_output(output: Path, inputs: Sequence[Path], flag: str = "-o") -> None:
     if output.is_dir():
-        raise InputError(f"{output} is a folder. Give -o the name of a file.")
+        raise InputError(f"{output} is a folder. Give {flag} the name of a file.")
     if output.exists() and any(output.samefile(path) for path in inputs):
-        raise InputError(f"Writing {output} would overwrite this command's input. Give -o another name.")
+        raise InputError(f"Writing {output} would overwrite this command's input. Give {flag} another name.")
     if not output.parent.is_dir():
         raise InputError(f"There is no folder {output.parent} to write {output.name} in. Create it first.")
     if not os.access(output if output.exists() else output.parent, os.W_OK):
-        raise InputError(f"You may not write {output}. Give -o a path in another folder.")
+        raise InputError(f"You may not write {output}. Give {flag} a path in another folder.")
+
+
+def _check_folder(folder: Path, inputs: Sequence[Path]) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} is not a folder that you may write in. Give -o another folder.")
+    if nearest == folder:
+        for name in ("results.csv", "curves.csv"):
+            check_output(folder / name, inputs)

@@ -6,11 +6,19 @@ from collections.abc import Iterable
 
 def say(line: str = "") -> None:
     encoding = sys.stdout.encoding or "utf-8"
+    passing_note("")
     print(_literal(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def note(line: str) -> None:
+    passing_note("")
     print(_literal(line), file=sys.stderr, flush=True)
+
+
+def passing_note(line: str) -> None:
+    """A line that the next one replaces. Only a terminal gets it."""
+    if sys.stderr.isatty():
+        print(f"\r{line:<50}", end="\r", file=sys.stderr, flush=True)
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:

@@ -70,14 +70,9 @@ def fit_ridge(
         alphas = alphas_to_score(alpha, path, head.weight.dtype)
         if cv == "auto":
             cv = _choose_cv(path, one_shot, choosing=len(alphas) > 1)
-        errors = (
-            _leave_one_out_errors(network, batches, path, alphas) if cv == "loo" else path.generalized_errors(alphas)
-        )
+        errors = _errors(network, batches, path, alphas, cv)
         best = int(errors.argmin())
-        beta, bias = path.solve(alphas[best : best + 1])
-        head.weight.copy_(beta[:, 0].mT.to(head.weight.dtype))
-        if head.bias is not None:
-            head.bias.copy_(bias[0].to(head.bias.dtype))
+        set_head(network, path, alphas[best])
         rounding = _rounding_error(network, probes)
 
     spread = float(path.y_squares / (path.total_weight * head.out_features)) ** 0.5
@@ -94,6 +89,23 @@ def fit_ridge(
         )
         warn(f"The best alpha, {float(alphas[best]):.2g}, lies at the edge of the path. {advice}")
     return RidgeFit(float(alphas[best]), alphas, errors, cv)
+
+
+@torch.no_grad()
+def cross_validated_alpha(network: RBFNetwork, rows: Rows) -> float:
+    """The λ that `fit_ridge` would choose. It leaves the head as it is, and does not warn."""
+    batches = [(rows.x, rows.y, rows.weights)]
+    with ops.without_autocast(network.head.weight.device):
+        path, _ = _factorize(network, batches)
+        alphas = path.alphas(network.head.weight.dtype)
+        return float(alphas[_errors(network, batches, path, alphas, _choose_cv(path, False, choosing=True)).argmin()])
+
+
+def set_head(network: RBFNetwork, path: RidgePath, alpha: Tensor) -> None:
+    head, (beta, bias) = network.head, path.solve(alpha[None])
+    head.weight.copy_(beta[:, 0].mT.to(head.weight.dtype))
+    if head.bias is not None:
+        head.bias.copy_(bias[0].to(head.bias.dtype))
 
 
 def alphas_to_score(alpha: float | str | Sequence[float] | Tensor, path: RidgePath, dtype: torch.dtype) -> Tensor:
@@ -155,9 +167,9 @@ def _factorize(network: RBFNetwork, batches: Iterable[Sequence[Any]]) -> tuple[R
     return equations.factorize(), probes
 
 
-def _leave_one_out_errors(
-    network: RBFNetwork, batches: Iterable[Sequence[Any]], path: RidgePath, alphas: Tensor
-) -> Tensor:
+def _errors(network: RBFNetwork, batches: Iterable[Sequence[Any]], path: RidgePath, alphas: Tensor, cv: str) -> Tensor:
+    if cv == "gcv":
+        return path.generalized_errors(alphas)
     head, totals = network.head, torch.zeros_like(alphas)
     for tile in _tiles(network, batches, max(head.in_features, len(alphas) * head.out_features)):
         predictions = path.leave_one_out(network.layer(tile.x), tile.y, tile.weights, alphas)

@@ -53,3 +53,10 @@ class Rows:
             evenly_spaced = (position * n_held_out + len(self) // 2) % len(self) + n_held_out >= len(self)
             held_out = held_out.scatter(0, self.y.argmax(1)[order].argsort(stable=True), evenly_spaced)
         return self[order[~held_out]], self[order[held_out]]
+
+    def folds(self, count: int, by_class: bool) -> list[tuple["Rows", "Rows"]]:
+        """For shuffled rows, `count` pairs of rows to fit and others, in which each row is an other once."""
+        fold = torch.arange(len(self), device=self.x.device) % count
+        if by_class:
+            fold = fold.scatter(0, self.y.argmax(1).argsort(stable=True), fold)
+        return [(self[fold != index], self[fold == index]) for index in range(count)]

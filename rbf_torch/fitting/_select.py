@@ -52,6 +52,7 @@ def select(
     gamma: float | Sequence[float] | Tensor | None = None,
     alpha: float | str | Sequence[float] | Tensor = "auto",
     task: str = "regression",
+    max_centers: int = MOST_CENTERS,
     sample_weight: Tensor | None = None,
     generator: torch.Generator | None = None,
     progress: Callable[[Score], None] | None = None,
@@ -64,10 +65,11 @@ def select(
     Args:
         x: Rows (N, d), with columns on like scales. The network takes their dtype and device.
         y: Targets (N,) or (N, out). For classification, labels (N,) or one-hot rows (N, classes).
-        n_centers: Values of M, where "all" means every row. None doubles M while that helps, up to 2,048.
+        n_centers: Values of M, where "all" means every row. None doubles M while that helps.
         gamma: Values of γ. None walks in factors of 2 from 1 / (sum of the columns' variances).
         alpha: Values of λ, or "auto" for a wide path.
         task: "regression" or "classification".
+        max_centers: Where the doubling of M ends.
         sample_weight: (N,) weights, for the centres, the fit and the scores.
         generator: The source of randomness.
         progress: Called with the best score at each M.
@@ -82,7 +84,7 @@ def select(
     if gamma is not None:
         checks.require_gamma(gamma)
     rows, classes = _as_rows(x, y, sample_weight, task == "classification")
-    sizes = _sizes(n_centers, rows)
+    sizes = _sizes(n_centers, max_centers, rows)
 
     with torch.no_grad(), ops.without_autocast(rows.x.device):
         validation = _validation(rows, classes is not None, alpha, sizes, generator)
@@ -91,7 +93,7 @@ def select(
         scores: list[Score] = []
         winners: list[tuple[Score, int | str, Tensor]] = []
         for size in sizes:
-            centers = _centers(fitted, size, generator)
+            centers = starting_centers(fitted, size, generator)
             if gamma is None:
                 tried = _walk_gamma(validation, centers, start, winners[-1][0].gamma if winners else None)
             else:
@@ -119,7 +121,7 @@ def fit_network(
     generator: torch.Generator | None = None,
 ) -> RBFNetwork:
     """A Gaussian network with settled M, γ and λ. k-means goes on from `start` if that has M centres."""
-    layer = RBFLayer.from_centers(_centers(rows, n_centers, generator, start), gamma=gamma)
+    layer = RBFLayer.from_centers(starting_centers(rows, n_centers, generator, start), gamma=gamma)
     network = RBFNetwork(layer, rows.y.shape[1])
     fit_ridge(network, rows.x, rows.y, alpha=alpha, sample_weight=rows.weights, cv="gcv")
     return network
@@ -149,10 +151,11 @@ def _as_rows(x: Any, y: Any, sample_weight: Any, classify: bool) -> tuple[Rows, 
     return rows, classes
 
 
-def _sizes(n_centers: Any, rows: Rows) -> list[int | str]:
+def _sizes(n_centers: Any, max_centers: int, rows: Rows) -> list[int | str]:
     """The values of M in ascending order, once it is certain that the largest fits in memory."""
     if n_centers is None:
-        asked: list[Any] = [2**power for power in range(3, MOST_CENTERS.bit_length())]
+        checks.require_count("max_centers", max_centers)
+        asked: list[Any] = [*(2**power for power in range(3, int(max_centers).bit_length())), max_centers]
     else:
         asked = [n_centers] if isinstance(n_centers, str | numbers.Number) else list(n_centers)
         asked = [size.item() if isinstance(size, Tensor) else size for size in asked]
@@ -182,7 +185,8 @@ def _validation(
     return Validation(fitted, held_out, classify, alpha)
 
 
-def _centers(rows: Rows, size: int | str, generator: torch.Generator | None, start: Tensor | None = None) -> Tensor:
+def starting_centers(rows: Rows, size: int | str, generator: torch.Generator | None, start: Tensor | None = None) -> Tensor:
+    """k-means centres, which go on from `start` if that has as many, or else all the distinct rows there are."""
     if isinstance(size, str):
         return rows.x
     distinct = ops.distinct_rows(rows.x, size + 1)

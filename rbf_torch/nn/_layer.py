@@ -156,6 +156,15 @@ class RBFLayer(nn.Module):
             z = ops.gaussian(x, self.mu.to(dtype), self.gamma, projection, normalize=self.normalize)
         return z.to(self.mu.dtype)
 
+    def weighted_sum(self, x: Tensor, weight: Tensor) -> Tensor:
+        """`self(x) @ weight.T` for x (N, d) and weight (out, M), with a faster backward pass but no second one."""
+        if callable(self.basis) or x.ndim != 2:
+            return self(x) @ weight.mT
+        self._require_width(x)
+        dtype = self._working_dtype
+        projection = None if self.projection is None else self.projection.to(dtype)
+        return ops.gaussian_sum(x, self.mu.to(dtype), self.gamma, projection, weight.to(dtype), normalize=self.normalize)
+
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, n_centers={self.n_centers}, widths={self.widths!r}, "

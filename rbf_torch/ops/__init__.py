@@ -2,11 +2,12 @@
 
 from rbf_torch.ops._devices import solving_device, wide_dtype, without_autocast
 from rbf_torch.ops._distances import gaussian, gaussian_of_squared, squared_distances
+from rbf_torch.ops._fused import gaussian_sum
 from rbf_torch.ops._gram import Gram
 from rbf_torch.ops._nearest import largest_products
 from rbf_torch.ops._products import inner_products
 from rbf_torch.ops._rows import distinct_rows, sum_by_label
-from rbf_torch.ops._sampling import draw, permutation, uniform
+from rbf_torch.ops._sampling import draw, permutation, seeded, uniform
 from rbf_torch.ops._tiles import row_tiles
 
 __all__ = [
@@ -15,10 +16,12 @@ __all__ = [
     "draw",
     "gaussian",
     "gaussian_of_squared",
+    "gaussian_sum",
     "inner_products",
     "largest_products",
     "permutation",
     "row_tiles",
+    "seeded",
     "solving_device",
     "squared_distances",
     "sum_by_label",

@@ -8,7 +8,7 @@ from torch import Tensor
 from rbf_torch.ops._devices import without_autocast
 from rbf_torch.ops._products import inner_products
 
-_LOG2_E = math.log2(math.e)
+LOG2_E = math.log2(math.e)
 # Denormal numbers are up to 58× slower. These floors leave room for a gradient to multiply an activation.
 _LOWEST_POWER_OF_TWO = {torch.float32: -80.0, torch.float64: -480.0}
 
@@ -30,20 +30,20 @@ def gaussian(
     x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None = None, *, normalize: bool = False
 ) -> Tensor:
     """exp(−r²), with the arguments of `squared_distances`. With `normalize`, each row sums to 1."""
-    power = _scaled_distances(x, mu, gamma * -_LOG2_E, projection)
+    power = _scaled_distances(x, mu, gamma * -LOG2_E, projection)
     if not normalize:
-        return _exp2_(power)
+        return floored_exp2_(power)
     # The shift comes before the floor, which would otherwise make all far centres equal.
-    z = _exp2_(power - power.detach().amax(-1, keepdim=True))
+    z = floored_exp2_(power - power.detach().amax(-1, keepdim=True))
     return z / z.sum(-1, keepdim=True)
 
 
 def gaussian_of_squared(r2: Tensor, gamma: float) -> Tensor:
     """exp(−γ·r²), for trying several widths on one set of distances."""
-    return _exp2_(r2 * (-gamma * _LOG2_E))
+    return floored_exp2_(r2 * (-gamma * LOG2_E))
 
 
-def _exp2_(power: Tensor) -> Tensor:
+def floored_exp2_(power: Tensor) -> Tensor:
     # Hidden from autograd: a recorded clamp would cost a pass, and zero the curvature at a centre.
     # hardtanh_ is clamp_ with a rule for vmap.
     torch.nn.functional.hardtanh_(power.detach(), _LOWEST_POWER_OF_TWO[power.dtype], 0.0)
@@ -51,22 +51,25 @@ def _exp2_(power: Tensor) -> Tensor:
 
 
 def _scaled_distances(x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None) -> Tensor:
-    """γx² − 2γμx + γμ², as the product of [x, x², 1] with a row of coefficients for each centre."""
     with without_autocast(mu.device):
-        # Distances don't change under a shift, and floats keep more digits near the origin.
-        origin = mu.detach().mean(0)
-        x, mu = (x - origin).to(mu.dtype), mu - origin
-        if projection is not None:
-            x, mu = x @ projection.mT, mu @ projection.mT
+        return inner_products(*lifted(x, mu, gamma, projection))
 
-        if gamma.shape[1] == 1:
-            squares, of_squares = (x * x).sum(-1, keepdim=True), gamma.expand(len(mu), 1)
-        elif gamma.shape[0] == 1:
-            squares, of_squares = (x * x * gamma[0]).sum(-1, keepdim=True), torch.ones_like(mu[:, :1])
-        else:
-            squares, of_squares = x * x, gamma
 
-        scaled_mu = gamma * mu
-        rows = torch.cat([x, squares, torch.ones_like(x[..., :1])], -1)
-        coefficients = torch.cat([-2 * scaled_mu, of_squares, (scaled_mu * mu).sum(-1, keepdim=True)], -1)
-        return inner_products(rows, coefficients)
+def lifted(x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Rows [x, x², 1], and coefficients for each centre, whose products are γx² − 2γμx + γμ²."""
+    # Distances don't change under a shift, and floats keep more digits near the origin.
+    origin = mu.detach().mean(0)
+    x, mu = (x - origin).to(mu.dtype), mu - origin
+    if projection is not None:
+        x, mu = x @ projection.mT, mu @ projection.mT
+
+    if gamma.shape[1] == 1:
+        squares, of_squares = (x * x).sum(-1, keepdim=True), gamma.expand(len(mu), 1)
+    elif gamma.shape[0] == 1:
+        squares, of_squares = (x * x * gamma[0]).sum(-1, keepdim=True), torch.ones_like(mu[:, :1])
+    else:
+        squares, of_squares = x * x, gamma
+
+    scaled_mu = gamma * mu
+    rows = torch.cat([x, squares, torch.ones_like(x[..., :1])], -1)
+    return rows, torch.cat([-2 * scaled_mu, of_squares, (scaled_mu * mu).sum(-1, keepdim=True)], -1)

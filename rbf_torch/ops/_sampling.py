@@ -2,10 +2,17 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rbf_torch.ops._devices import wide_dtype
+
+
+def seeded(*keys: int, device: torch.device | str = "cpu") -> torch.Generator:
+    """A generator for a seed and any further keys, such as an epoch. Other keys give unrelated numbers."""
+    state = np.random.SeedSequence([len(keys), *(key % 2**64 for key in keys)]).generate_state(1, np.uint64)
+    return torch.Generator(device).manual_seed(int(state[0]))
 
 
 def uniform(shape: Sequence[int], device: torch.device, generator: torch.Generator | None) -> Tensor:

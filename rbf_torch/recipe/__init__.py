@@ -1,6 +1,10 @@
 """From tensors and a few settings to the best network."""
 
-from rbf_torch.recipe._closed_form import Fit, Settings, fit
+from rbf_torch.recipe._compare import Outcome, compare
+from rbf_torch.recipe._fit import Fit, Interrupted, fit
 from rbf_torch.recipe._held_out import HeldOut
+from rbf_torch.recipe._plans import Plan
+from rbf_torch.recipe._search import Trial
+from rbf_torch.recipe._settings import Settings
 
-__all__ = ["Fit", "HeldOut", "Settings", "fit"]
+__all__ = ["Fit", "HeldOut", "Interrupted", "Outcome", "Plan", "Settings", "Trial", "compare", "fit"]

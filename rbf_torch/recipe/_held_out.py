@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from rbf_torch.fitting import Rows
-from rbf_torch.nn import RBFNetwork
 from rbf_torch.solvers import NormalEquations
 
 
@@ -23,7 +22,7 @@ class HeldOut:
         return HeldOut(self.rows, self.metric, unit * self.network, unit * self.linear, unit * self.constant)
 
 
-def score_held_out(network: RBFNetwork, fitted: Rows, held_out: Rows, classify: bool) -> HeldOut:
+def score_held_out(outputs: Tensor, fitted: Rows, held_out: Rows, classify: bool) -> HeldOut:
     def score(outputs: Tensor) -> float:
         y = held_out.y.to(outputs.device)
         if classify:
@@ -33,7 +32,7 @@ def score_held_out(network: RBFNetwork, fitted: Rows, held_out: Rows, classify: 
     return HeldOut(
         rows=len(held_out),
         metric="accuracy" if classify else "rmse",
-        network=score(network.predict(held_out.x)),
+        network=score(outputs),
         linear=score(_linear_predictions(fitted, held_out.x)),
         constant=score(fitted.y.mean(0)),
     )

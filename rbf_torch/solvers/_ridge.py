@@ -69,6 +69,19 @@ class RidgePath:
         beta = torch.tensordot(self.vectors, self._rotated_beta(alphas), 1)
         return beta, self.y_mean - torch.tensordot(self.z_mean, beta, 1)
 
+    def objectives(self, alphas: Tensor) -> Tensor:
+        """The least value of Σ w‖zβ + b − y‖² + λ‖β‖² for each λ. It is never quite 0."""
+        least = self.y_squares - self.moments.square().sum(1) @ self._inverse(alphas)
+        return least.clamp_min(_EPSILON * self.y_squares + 1e-300)
+
+    def log_determinants(self, alphas: Tensor) -> Tensor:
+        """log det(I + ZᵀWZ / λ) for each positive λ."""
+        return (self.eigenvalues[:, None] / alphas).log1p().sum(0)
+
+    def inverse_matrix(self, alpha: Tensor) -> Tensor:
+        """(ZᵀWZ + λI)⁻¹, of shape (M, M)."""
+        return (self.vectors * self._inverse(alpha[None]).mT) @ self.vectors.mT
+
     def generalized_errors(self, alphas: Tensor) -> Tensor:
         """Generalised cross-validation: the mean squared error if leverage went by weight alone."""
         inverse = self._inverse(self._scorable(alphas))

@@ -1,12 +1,22 @@
 """Tables: reading them, encoding their columns, and the model that predicts from them."""
 
+from typing import TYPE_CHECKING
+
+import lazy_loader
+
 from rbf_torch.tables._datasets import bundled_table
 from rbf_torch.tables._features import NumberColumn, TextColumn
 from rbf_torch.tables._model import TableModel
-from rbf_torch.tables._prepare import PreparedTable, prepare
+from rbf_torch.tables._prepare import PreparedTable, open_table, prepare
 from rbf_torch.tables._read import read_table
 from rbf_torch.tables._target import Classes, Values
 from rbf_torch.tables._write import predictions_as_csv, replace_file
+
+# Lightning takes seconds to load, and predicting needs none of it.
+if TYPE_CHECKING:
+    from rbf_torch.tables._data_module import TableDataModule as TableDataModule
+else:
+    __getattr__, _, _ = lazy_loader.attach(__name__, submod_attrs={"_data_module": ["TableDataModule"]})
 
 __all__ = [
     "Classes",
@@ -16,6 +26,7 @@ __all__ = [
     "TextColumn",
     "Values",
     "bundled_table",
+    "open_table",
     "predictions_as_csv",
     "prepare",
     "read_table",

@@ -10,21 +10,22 @@ import safetensors.torch
 from torch import Tensor
 
 from rbf_torch.errors import InputError
-from rbf_torch.nn import RBFLayer, RBFNetwork
+from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
 from rbf_torch.tables._features import Feature, NumberColumn, TextColumn
 from rbf_torch.tables._target import Classes, Target, Values
 from rbf_torch.tables._write import replace_file
 
 FORMAT = 1
 _KEY = "rbf_torch"
+_WARP = "warp."
 _FEATURES: dict[str, type[Feature]] = {NumberColumn.kind: NumberColumn, TextColumn.kind: TextColumn}
 _TARGETS: dict[str, type[Target]] = {Values.kind: Values, Classes.kind: Classes}
 
-Contents = tuple[RBFNetwork, list[Feature], Target, int | None]
+Contents = tuple[RBFNetwork, list[Feature], Target, int | None, ColumnWarp | None]
 
 
 def save(
-    path: Path, network: RBFNetwork, features: list[Feature], target: Target, numbered_columns: int | None
+    path: Path, network: RBFNetwork, features: list[Feature], target: Target, numbered_columns: int | None, warp: ColumnWarp | None
 ) -> None:
     layer = network.layer
     if callable(layer.basis):
@@ -36,7 +37,10 @@ def save(
         "target": _described(target),
         "numbered_columns": numbered_columns,
     }
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    state = network.state_dict() | ({} if warp is None else warp.state_dict(prefix=_WARP))
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise InputError("The network has weights that are not finite, so it was not saved. Fit it again.")
     replace_file(path, safetensors.torch.save(tensors, {_KEY: json.dumps(document, allow_nan=False)}))
 
 
@@ -67,9 +71,13 @@ def _contents(document: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
     target = _TARGETS[document["target"].pop("kind")](**document["target"])
     layer = RBFLayer.from_centers(tensors["layer.mu"], projection="layer.projection" in tensors, **document["layer"])
     network = RBFNetwork(layer, target.width, bias="head.bias" in tensors)
-    network.load_state_dict(tensors)
+    warp = None
+    if (knots := tensors.get(f"{_WARP}knots")) is not None:
+        warp = ColumnWarp(layer.in_features, knots.shape[1] - 1, dtype=knots.dtype)
+        warp.load_state_dict({name: tensors[_WARP + name] for name in warp.state_dict()})
+    network.load_state_dict({name: tensor for name, tensor in tensors.items() if not (warp and name.startswith(_WARP))})
     if sum(feature.width for feature in features) != layer.in_features:
         raise ValueError("the columns do not match the centres")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError("a weight is not finite")
-    return network, features, target, document["numbered_columns"]
+    return network, features, target, document["numbered_columns"], warp

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from rbf_torch.errors import InputError, warn
-from rbf_torch.nn import RBFNetwork
+from rbf_torch.nn import ColumnWarp, RBFNetwork
 from rbf_torch.tables import _file
 from rbf_torch.tables._features import Feature, TextColumn, as_read, encode, require_columns
+from rbf_torch.tables._prepare import PreparedTable
 from rbf_torch.tables._read import numbered, read_table
 from rbf_torch.tables._target import Target
 
@@ -22,6 +23,11 @@ class TableModel:
     features: list[Feature]
     target: Target
     numbered_columns: int | None = None  # how many columns the table had, if it had no header
+    warp: ColumnWarp | None = None  # between the encoded columns and the network
+
+    @classmethod
+    def for_table(cls, table: PreparedTable, network: RBFNetwork, warp: ColumnWarp | None = None) -> "TableModel":
+        return cls(network, table.features, table.target, table.numbered_columns, warp)
 
     @classmethod
     def load(cls, path: str | Path) -> "TableModel":
@@ -30,7 +36,7 @@ class TableModel:
 
     def save(self, path: str | Path) -> None:
         """Write a model file. If that fails, a file that was there before is left as it was."""
-        _file.save(Path(path), self.network, self.features, self.target, self.numbered_columns)
+        _file.save(Path(path), self.network, self.features, self.target, self.numbered_columns, self.warp)
 
     def predict(self, frame: pd.DataFrame) -> pd.Series:
         """A value or a label for each row, under the frame's index. Columns are matched by name."""
@@ -68,4 +74,5 @@ class TableModel:
         return frame
 
     def _outputs(self, frame: pd.DataFrame) -> np.ndarray:
-        return self.network.predict(encode(self.features, frame)).double().numpy()
+        x = encode(self.features, frame)
+        return self.network.predict(x if self.warp is None else self.warp.transform(x)).double().numpy()

@@ -1,7 +1,8 @@
 """From a table to training tensors, and the encoding that a model must remember."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pandas as pd
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 
 from rbf_torch.errors import InputError
 from rbf_torch.tables._cells import parse_numbers
+from rbf_torch.tables._datasets import bundled_table
 from rbf_torch.tables._features import Feature, NumberColumn, as_read, encode, feature_for, require_columns
+from rbf_torch.tables._read import read_table
 from rbf_torch.tables._target import Classes, Target, target_for
 
 
@@ -22,10 +25,31 @@ class PreparedTable:
     left_out: dict[str, str]  # the reason for each column
     rows_without_target: int
     cells_filled: int
+    numbered_columns: int | None = None  # how many columns the table had, if it had no header
 
     @property
     def n_classes(self) -> int | None:
         return self.target.width if isinstance(self.target, Classes) else None
+
+
+def open_table(
+    path: str | Path | None,
+    target: str | None,
+    *,
+    dataset: str | None = None,
+    task: str | None = None,
+    drop: Collection[str] = (),
+    header: bool = True,
+) -> PreparedTable:
+    """Read and prepare a file, or else a bundled data set."""
+    drop = [name.strip() for name in drop]
+    if dataset is not None and path is None:
+        return prepare(bundled_table(dataset), (target or "target").strip(), task=task, drop=drop)
+    if path is None or target is None or dataset is not None:
+        raise InputError("Give either a table and its target column, or the name of a bundled dataset.")
+    target = target.strip()
+    frame = read_table(path, [target], as_text=[target], header=header)
+    return replace(prepare(frame, target, task=task, drop=drop), numbered_columns=None if header else frame.shape[1])
 
 
 def prepare(frame: pd.DataFrame, target: str, *, task: str | None = None, drop: Collection[str] = ()) -> PreparedTable:

@@ -1,0 +1,17 @@
+# A large table on one GPU:
+#   python scripts/train.py --config configs/gpu.yaml --data.table rows.csv --data.target y
+output: model.rbf
+data:
+  table: null
+  target: null
+  batch_size: 2048
+model:
+  n_centers: 1024
+  warp: 32
+  weight_decay: 0.3
+trainer:
+  accelerator: cuda
+  devices: 1
+  max_epochs: 200
+  check_val_every_n_epoch: 10
+  log_every_n_steps: 1

@@ -1,0 +1,90 @@
+"""A learned increasing function of each column."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from rbf_torch import checks, ops
+
+
+class ColumnWarp(nn.Module):
+    """Maps each column of (N, d) through its own increasing, piecewise linear function.
+
+    It lets one width be narrow where a column has detail and wide where it has a tail. Beyond the first and
+    the last knot the function is flat.
+
+    Attributes:
+        knots: Where the pieces meet, a buffer of shape (d, pieces + 1). Spare knots repeat the last one.
+        masses: The share of the rows at each knot, a buffer of the same shape. It keeps the output's mean at 0.
+        log_rises: The logarithm of each piece's rise, a parameter of shape (d, pieces).
+
+    >>> x = torch.tensor([[0.0], [1.0], [2.0], [1000.0]])
+    >>> bool(ColumnWarp(1).initialize(x)(x).diff(dim=0).gt(0).all())
+    True
+    """
+
+    knots: Tensor
+    masses: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        pieces: int = 32,
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        checks.require_count("in_features", in_features)
+        checks.require_count("pieces", pieces)
+        knots = torch.arange(pieces + 1, device=device, dtype=dtype or torch.get_default_dtype()) - pieces / 2
+        self.register_buffer("knots", knots.repeat(in_features, 1))
+        self.register_buffer("masses", torch.full_like(self.knots, 1 / (pieces + 1)))
+        self.log_rises = nn.Parameter(torch.zeros_like(self.knots[:, 1:]))
+
+    @torch.no_grad()
+    def initialize(self, x: Tensor) -> Self:
+        """Put the knots at quantiles of x (N, d), and start halfway between the values and their ranks.
+
+        Each column keeps its variance, so one of two values is only shifted.
+        """
+        x = checks.as_rows("x", x, len(self.knots)).to(self.knots)
+        ordered = x.mT.sort().values.contiguous()
+        quantiles = ordered[:, torch.linspace(0, len(x) - 1, self.knots.shape[1], device=x.device).round().long()]
+        is_repeat = quantiles.diff(prepend=quantiles[:, :1] - torch.inf) == 0
+        self.knots.copy_(torch.where(is_repeat, quantiles[:, -1:], quantiles).sort().values)
+
+        ranks = torch.searchsorted(ordered, self.knots) + torch.searchsorted(ordered, self.knots, right=True)
+        lengths = self.knots.diff()
+        self.log_rises.copy_(torch.where(lengths > 0, (lengths.log() + ranks.diff().to(x).log()) / 2, 0.0))
+
+        piece, fraction = self._locate(x)
+        self.masses.zero_().scatter_add_(1, piece, 1 - fraction).scatter_add_(1, piece + 1, fraction).div_(len(x))
+        self.log_rises += (x.std(0, correction=0) / self(x).std(0, correction=0)).log().nan_to_num(0, 0, 0)[:, None]
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        piece, fraction = self._locate(x)
+        rises = self.log_rises.exp() * (self.knots.diff() > 0)
+        heights = nn.functional.pad(rises.cumsum(1), (1, 0))
+        heights = heights - (heights * self.masses).sum(1, keepdim=True)
+        return torch.addcmul(heights.gather(1, piece), fraction, rises.gather(1, piece)).mT
+
+    @torch.no_grad()
+    def transform(self, x: Tensor) -> Tensor:
+        """`forward` without gradients, in tiles. x may be on any device, and the result joins it there."""
+        warped = torch.empty(x.shape, dtype=self.knots.dtype, device=x.device)
+        for tile in ops.row_tiles(len(x), 8 * len(self.knots), self.knots.device):
+            warped[tile] = self(x[tile].to(self.knots.device)).to(x.device)
+        return warped
+
+    def extra_repr(self) -> str:
+        return f"in_features={len(self.knots)}, pieces={self.log_rises.shape[1]}"
+
+    def _locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """For each column and row, as (d, N): the piece that holds the value, and how far along it that lies."""
+        columns = x.to(self.knots.dtype).mT.contiguous()
+        piece = torch.searchsorted(self.knots, columns).sub_(1).clamp_(0, self.log_rises.shape[1] - 1)
+        lengths = self.knots.diff().clamp_min(torch.finfo(columns.dtype).tiny)
+        return piece, ((columns - self.knots.gather(1, piece)) / lengths.gather(1, piece)).clamp(0, 1)

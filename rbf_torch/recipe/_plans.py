@@ -1,0 +1,148 @@
+"""Ways of fitting, each with all its settings, so that one can be tried on some rows and repeated on all."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from rbf_torch import ops
+from rbf_torch.fitting import Rows, fit_network, fit_ridge, refine, starting_centers
+from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork, starting_gamma
+
+_PIECES = 32
+_MOST_ROWS_FOR_KNOTS = 20_000
+
+
+@dataclass(frozen=True)
+class Model:
+    network: RBFNetwork
+    warp: ColumnWarp | None = None
+    alpha: float = 0.0
+
+    def predict(self, x: Tensor) -> Tensor:
+        return self.network.predict(x if self.warp is None else self.warp.transform(x))
+
+
+# Called as a fit goes on, with the unfinished model and the share of the work that is done.
+Watch = Callable[[Model, float], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ridge:
+    """k-means centres, one fixed width and a closed-form head."""
+
+    method: ClassVar[str] = "ridge"
+    style: ClassVar[str] = "fixed centres"
+    n_centers: int | str
+    gamma: float
+    alpha: float
+
+    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+        return Model(fit_network(rows, self.n_centers, self.gamma, self.alpha, generator=generator), alpha=self.alpha)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hybrid:
+    """L-BFGS on the evidence, for a width for each column and perhaps the centres."""
+
+    method: ClassVar[str] = "hybrid"
+    style: str
+    n_centers: int | str
+    gamma: float | None
+    alpha: float | str
+    moves_centers: bool
+    steps: int
+    most_rows: int  # that the layer is refined on. The head is solved on all
+    widths: str = "feature"
+
+    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+        warp = _starting_warp(rows)
+        rows = Rows(warp.transform(rows.x), rows.y)
+        sample = _sample(rows, self.most_rows, generator)
+        centers = starting_centers(rows, self.n_centers, generator)
+        layer = RBFLayer.from_centers(centers, gamma=self.gamma or starting_gamma(sample.x) / 2, widths=self.widths)
+        layer.mu.requires_grad_(self.moves_centers)
+        network = RBFNetwork(layer, rows.y.shape[1])
+        alpha = refine(
+            network,
+            sample.x,
+            sample.y,
+            alpha=self.alpha,
+            max_iter=self.steps,
+            criterion="error" if self.alpha == 0 else "evidence",
+            progress=lambda step: watch(Model(network, warp), min(step / self.steps, 1)),
+        ).alpha
+        if len(sample) < len(rows):
+            fit_ridge(network, rows.x, rows.y, alpha=alpha, cv="gcv")
+        layer.mu.requires_grad_(True)
+        return Model(network, warp, alpha)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gradient:
+    """Adam on everything. The settings are those of `RBFModule`."""
+
+    method: ClassVar[str] = "gradient"
+    style: str
+    classify: bool
+    n_centers: int | str
+    gamma: float | None
+    alpha: float
+    epochs: float
+    batch_size: int
+    learning_rate: float
+    warp: str  # "none", "fixed" or "learned"
+    projection: bool = True
+    width_spread: float = 4.0
+    weight_decay: float = 0.0
+    input_noise: float = 0.0
+    dropout: float = 0.0
+
+    def steps(self, n_rows: int) -> int:
+        return math.ceil(self.epochs * math.ceil(n_rows / self.batch_size))
+
+    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+        from rbf_torch.training import RBFModule, TensorBatches, train_quietly  # Lightning takes seconds to load
+
+        warp = None if self.warp == "none" else _starting_warp(rows)
+        warped = (rows.x if warp is None else warp.transform(rows.x)).float()
+        x = rows.x if self.warp == "learned" else warped
+        y = rows.y.argmax(1) if self.classify else rows.y.float()
+        seed = int(torch.randint(2**62, (), generator=generator))
+        module = RBFModule(
+            x.shape[1],
+            rows.y.shape[1],
+            self.n_centers if isinstance(self.n_centers, str) else len(ops.distinct_rows(warped, self.n_centers)),
+            task="classification" if self.classify else "regression",
+            gamma=self.gamma,
+            width_spread=self.width_spread,
+            projection=self.projection,
+            learning_rate=self.learning_rate,
+            alpha=self.alpha,
+            weight_decay=self.weight_decay,
+            input_noise=self.input_noise,
+            dropout=self.dropout,
+            seed=seed,
+        )
+        if self.warp == "learned":
+            module.warp = warp
+        steps = self.steps(len(x))
+        batches = TensorBatches(x, y, batch_size=self.batch_size, seed=seed, n_batches=steps)
+        train_quietly(module, batches, x.device, lambda step: watch(Model(module.network, warp), step / steps))
+        return Model(module.network, warp, self.alpha)
+
+
+Plan = Ridge | Hybrid | Gradient
+
+
+def _sample(rows: Rows, most: int, generator: torch.Generator) -> Rows:
+    return rows if len(rows) <= most else rows[ops.permutation(len(rows), rows.x.device, generator)[:most]]
+
+
+def _starting_warp(rows: Rows) -> ColumnWarp:
+    # In full precision, as one far outlier can leave a column's other values equal in float32.
+    warp = ColumnWarp(rows.x.shape[1], _PIECES, device=rows.x.device, dtype=rows.x.dtype)
+    return warp.initialize(rows.x[:: math.ceil(len(rows) / _MOST_ROWS_FOR_KNOTS)])

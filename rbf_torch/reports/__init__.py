@@ -1,0 +1,5 @@
+"""Results as tables and plots."""
+
+from rbf_torch.reports._comparison import Comparison
+
+__all__ = ["Comparison"]

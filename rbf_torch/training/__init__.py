@@ -1,0 +1,7 @@
+"""Gradient descent in Lightning: the module, and batches of tensors for it."""
+
+from rbf_torch.training._batches import TensorBatches, TensorDataModule
+from rbf_torch.training._module import RBFModule
+from rbf_torch.training._quiet import train_quietly
+
+__all__ = ["RBFModule", "TensorBatches", "TensorDataModule", "train_quietly"]

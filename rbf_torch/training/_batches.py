@@ -1,0 +1,134 @@
+"""Batches that are cut whole from tensors. A DataLoader, which gathers row by row, costs as much as a step."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+from lightning import LightningDataModule
+from torch import Tensor
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
+
+
+class TensorBatches:
+    """Batches of the same rows of several tensors, on the tensors' device.
+
+    Args:
+        tensors: x, y and perhaps weights, with the rows first.
+        batch_size: About the most rows in a batch. An epoch's batches are of even size, so none is tiny.
+        seed: Shuffles the rows anew in each epoch. None keeps their order.
+        n_batches: Makes an epoch this long, whatever the number of rows.
+        rank, world_size: Takes every `world_size`-th row. No row is repeated to fill a batch, and
+            all ranks get the same number of batches.
+
+    >>> [len(x) for x, y in TensorBatches(torch.zeros(10, 2), torch.zeros(10), batch_size=4)]
+    [3, 3, 4]
+    """
+
+    batch_sampler = None  # Lightning reads this from whatever has a sampler
+
+    def __init__(
+        self,
+        *tensors: Tensor,
+        batch_size: int = 256,
+        seed: int | None = None,
+        n_batches: int | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        checks.require_count("batch_size", batch_size)
+        lengths = [len(tensor) for tensor in tensors]
+        if len(set(lengths)) != 1:
+            raise InputError(f"The tensors have {lengths} rows. Give each the same number.")
+        self.n_rows = lengths[0]
+        if self.n_rows < world_size:
+            raise InputError(f"{self.n_rows} row(s) are too few for {world_size} process(es). Add rows.")
+        self._tensors, self._seed, self._rank, self._world_size = tensors, seed, rank, world_size
+        self._batches_in_pass = math.ceil(self.n_rows // world_size / batch_size)
+        self._n_batches = n_batches or self._batches_in_pass
+        self._epoch = 0
+
+    @property
+    def sampler(self) -> Self:
+        """Lightning calls `sampler.set_epoch`, which gives a resumed run the batches it would have had."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
+
+    def __len__(self) -> int:
+        return self._n_batches
+
+    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
+        generator = None if self._seed is None else ops.seeded(self._seed, self._epoch)
+        self._epoch += 1
+        passes = (self._one_pass(generator) for _ in itertools.count())
+        yield from itertools.islice(itertools.chain.from_iterable(passes), self._n_batches)
+
+    def _one_pass(self, generator: torch.Generator | None) -> Iterator[tuple[Tensor, ...]]:
+        device = self._tensors[0].device
+        order = torch.arange(self.n_rows) if generator is None else torch.randperm(self.n_rows, generator=generator)
+        order = order[self._rank :: self._world_size].contiguous().to(device)
+        bounds = [len(order) * index // self._batches_in_pass for index in range(self._batches_in_pass + 1)]
+        for start, stop in itertools.pairwise(bounds):
+            rows = order[start:stop]
+            yield tuple(tensor.index_select(0, rows) for tensor in self._tensors)
+
+
+class TensorDataModule(LightningDataModule):
+    """Training and validation batches from tensors, which are moved to the trainer's device once.
+
+    Args:
+        x: Rows of shape (N, ...).
+        y: Values of shape (N,) or (N, out), or class numbers from 0.
+        sample_weight: (N,) weights of the rows' losses.
+        batch_size: Rows in a batch, on each device.
+        validation_share: The share of the rows that is held out at random.
+        seed: Fixes the split and the shuffles.
+    """
+
+    def __init__(
+        self,
+        x: Tensor,
+        y: Tensor,
+        sample_weight: Tensor | None = None,
+        *,
+        batch_size: int = 256,
+        validation_share: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        checks.require_count("batch_size", batch_size)
+        if not 0 <= validation_share < 1:
+            raise InputError(f"validation_share must be at least 0 and under 1, not {validation_share!r}.")
+        x, y = checks.as_tensor("x", x), checks.as_tensor("y", y)
+        checks.as_rows("x", x.flatten(1) if x.ndim > 2 else x)
+        checks.as_targets(y, len(x))
+        self._tensors = [x, y] if sample_weight is None else [x, y, checks.as_weights(sample_weight, (len(x),))]
+        self._batch_size, self._seed = batch_size, seed
+        order = torch.randperm(len(x), generator=ops.seeded(seed))
+        n_validation = int(validation_share * len(x))
+        self.validation_rows, self.training_rows = order[:n_validation], order[n_validation:]
+
+    def train_dataloader(self) -> TensorBatches:
+        return self._batches(self.training_rows, self._seed)
+
+    def val_dataloader(self) -> TensorBatches | list[Tensor]:
+        # R² needs two rows, and each process needs a batch.
+        enough = len(self.validation_rows) >= 2 * (self.trainer.world_size if self.trainer else 1)
+        return self._batches(self.validation_rows, None) if enough else []
+
+    def _batches(self, rows: Tensor, seed: int | None) -> TensorBatches:
+        trainer = self.trainer
+        device = self._tensors[0].device if trainer is None else trainer.strategy.root_device
+        tensors = [tensor[rows.to(tensor.device)] for tensor in self._tensors]
+        return TensorBatches(
+            *((part.to(ops.wide_dtype(device)) if part.dtype == torch.float64 else part).to(device) for part in tensors),
+            batch_size=self._batch_size,
+            seed=seed,
+            rank=trainer.global_rank if trainer else 0,
+            world_size=trainer.world_size if trainer else 1,
+        )

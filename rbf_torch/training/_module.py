@@ -1,0 +1,299 @@
+"""The LightningModule."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torchmetrics import MetricCollection
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
+from rbf_torch.fitting import fit_ridge
+from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
+from rbf_torch.training._objective import TASKS
+from rbf_torch.training._optimizer import one_cycle_adam
+from rbf_torch.training._start import count_rows, first_rows, unpacked
+
+_FEWEST_STARTING_ROWS = 32_768
+_DIVERGED = 1e4  # times the loss of a head that is all zeros
+
+
+class RBFModule(LightningModule):
+    """Trains μ, γ and β together on batches (x, y) or (x, y, sample_weight). Standardise x, and y if it is values.
+
+    The centres are set from the training batches once, before the first step, and β starts at zero.
+
+    Args:
+        in_features: The width of the layer's input, after any backbone.
+        out_features: The number of outputs or classes. One output can also tell two classes apart.
+        n_centers: M, or "all" to make each training row a centre. By default 256, or as many as are given.
+        task: "regression" for squared error, or "classification" for cross-entropy of class numbers from 0.
+        centers: Where they start: "kmeans", "random" rows, or a tensor (M, d).
+        gamma: Where the widths start. None mixes them, from 1 / (sum of the columns' variances) upwards.
+        width_spread: Mixed widths lie evenly over this range of log γ.
+        widths: The layout of γ, as in `RBFLayer`.
+        projection: Learn a metric that all centres share.
+        normalize: Make each row's activations sum to 1.
+        warp: The number of pieces in a learned `ColumnWarp` in front of the network, or 0 for none.
+        backbone: A module in front of the network. Pass one of the same shape to `load_from_checkpoint`.
+        freeze: Parts that stay as they start: "mu", "gamma", "projection", "beta", "warp" or "backbone".
+        learning_rate: The peak rate of the centres. Those of γ, β, the projection and the warp follow from it.
+        backbone_learning_rate: The peak rate of the backbone.
+        alpha: The λ of `fit_ridge`: it adds λ‖β‖² to the sum of the rows' losses.
+        weight_decay: AdamW's decay, of β alone.
+        input_noise: The standard deviation of noise on the layer's input, in training.
+        dropout: The share of the centres that sit out each step.
+        seed: For the start, the noise and the dropout. None draws one from torch's global generator.
+
+    Attributes:
+        network: The `RBFNetwork`.
+        initialized: A buffer that is True once the centres are set.
+
+    >>> RBFModule(4, 3, 16, task="classification")(torch.zeros(5, 4)).shape
+    torch.Size([5, 3])
+    """
+
+    initialized: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        n_centers: int | str | None = None,
+        *,
+        task: str = "regression",
+        centers: str | Tensor = "kmeans",
+        gamma: float | None = None,
+        width_spread: float = 3.0,
+        widths: str = "center_feature",
+        projection: bool = True,
+        normalize: bool = False,
+        warp: int = 0,
+        backbone: nn.Module | None = None,
+        freeze: Sequence[str] = (),
+        learning_rate: float = 0.03,
+        backbone_learning_rate: float = 0.003,
+        alpha: float = 0.0,
+        weight_decay: float = 0.0,
+        input_noise: float = 0.0,
+        dropout: float = 0.0,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        given = None if isinstance(centers, str) else checks.as_rows("centers", centers, in_features)
+        if n_centers is None:
+            n_centers = 256 if given is None else len(given)
+        freeze = [freeze] if isinstance(freeze, str) else list(freeze)
+        self.save_hyperparameters(ignore=["backbone", *([] if given is None else ["centers"])])
+        # A numpy number, as from a grid of settings, would stop a checkpoint from loading with weights_only.
+        self.hparams.update({name: value.item() for name, value in self.hparams.items() if hasattr(value, "item")})
+        _check_settings(self.hparams, has_backbone=backbone is not None)
+
+        self._task = TASKS[task](out_features)
+        self._centers = centers if given is None else given.clone()
+        self.backbone = backbone
+        self.warp = ColumnWarp(in_features, warp) if warp else None
+        self._build_network(1 if n_centers == "all" else n_centers)  # type: ignore[arg-type]
+        if given is not None:
+            self.network.layer.initialize(given, centers=given)
+        self.register_buffer("initialized", torch.tensor(False))
+        self.register_load_state_dict_pre_hook(_fit_stored_centers)
+        self.validation_metrics = self._task.metrics().clone(prefix="val_")
+        self.test_metrics = self._task.metrics().clone(prefix="test_")
+        self._penalty, self._epoch_losses = 0.0, list[float]()
+
+    @classmethod
+    def from_network(cls, network: RBFNetwork, **options: Any) -> Self:
+        """A module that goes on from a copy of a fitted network. `options` are those of the constructor."""
+        layer = network.layer
+        if callable(layer.basis) or network.head.bias is None:
+            raise InputError("RBFModule trains Gaussian networks with a bias. Train this one in a loop of your own.")
+        shape = {"widths": layer.widths, "projection": layer.projection is not None, "normalize": layer.normalize}
+        module = cls(layer.in_features, network.head.out_features, layer.n_centers, **shape, **options)
+        module.to(layer.mu.device, layer.mu.dtype).network.load_state_dict(network.state_dict())
+        for ours, theirs in zip(module.network.parameters(), network.parameters(), strict=True):
+            ours.requires_grad_(ours.requires_grad and theirs.requires_grad)
+        module.initialized.fill_(True)
+        return module
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Values, or logits, of shape (N, out_features)."""
+        features = self._features(x)
+        # The head sums large terms of both signs, so it too is kept out of half precision.
+        with ops.without_autocast(self.device):
+            return self.network(features)
+
+    @torch.no_grad()
+    def initialize(self, features: Tensor, y: Tensor) -> None:
+        """Set the starting model from rows, after any backbone. Training calls this if you have not."""
+        settings, layer = self.hparams, self.network.layer
+        features = checks.as_rows("x", features, layer.in_features)
+        self._task.require_targets(y)
+        if self.warp is not None:
+            features = self.warp.initialize(features).transform(features)
+        features = self._as_input(features)
+        centers = features[: layer.n_centers] if settings["n_centers"] == "all" else self._centers
+        generator = ops.seeded(self._seed())
+        layer.initialize(features, centers=centers, generator=generator)
+        if settings["gamma"] is None and len(layer.log_gamma) > 1:
+            layer.log_gamma += settings["width_spread"] * ops.uniform((layer.n_centers, 1), self.device, generator)
+        head = self.network.head
+        if not head.weight.requires_grad and not head.weight.any():
+            # Behind a frozen head of zeros, nothing would get a gradient.
+            targets = self._task.as_outputs(y).to(self.device)
+            fit_ridge(self.network, features, targets, alpha=settings["alpha"] or 1.0)
+        self.initialized.fill_(True)
+
+    def setup(self, stage: str) -> None:
+        # The parameters must have their size before the optimiser and DDP take hold of them.
+        if stage == "fit" and self.hparams["n_centers"] == "all" and not self.initialized:
+            self.trainer.fit_loop.setup_data()
+            self._build_network(count_rows(self.trainer))
+
+    def on_train_start(self) -> None:
+        if not self.initialized:
+            self._initialize_from_batches()
+        if self.hparams["alpha"]:
+            self._penalty = self.hparams["alpha"] / (count_rows(self.trainer) * self._task.terms_in_row)
+        self._generator = ops.seeded(self._seed(), self.global_rank, self.global_step, device=self.device)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        rate, layer, head = self.hparams["learning_rate"], self.network.layer, self.network.head
+        # Adam moves each entry by about its rate. Logits have further to go than standardised values,
+        # and a projection's entries add up over its columns.
+        head_rate = rate * (10 / 3 if self.hparams["task"] == "classification" else 2 / 3 * min(1, 256 / layer.n_centers))
+        parts = [
+            ([layer.mu, head.bias, *(self.warp.parameters() if self.warp else [])], rate, 0.0),
+            ([layer.log_gamma], rate * 10 / 3, 0.0),
+            ([layer.projection], rate * min(1, 16 / layer.in_features), 0.0),
+            ([head.weight], head_rate, self.hparams["weight_decay"]),
+            (self.backbone.parameters() if self.backbone else [], self.hparams["backbone_learning_rate"], 0.0),
+        ]
+        return one_cycle_adam(
+            self.trainer, [(member, *rest) for members, *rest in parts for member in members if member is not None]
+        )
+
+    def training_step(self, batch: Sequence[Tensor]) -> Tensor:
+        x, y, weights = unpacked(batch)
+        loss = self._task.loss(self._training_outputs(x), y, weights)
+        self._epoch_losses.append(loss.item())
+        if not self._epoch_losses[-1] < _DIVERGED:
+            self._require_sound(self._epoch_losses[-1], x, y, weights)
+        return loss + self._penalty * self.network.head.weight.square().sum() if self._penalty else loss
+
+    def on_train_epoch_end(self) -> None:
+        self._require_finite_parameters()
+        # Once an epoch, because logging each step costs a third as much as the step.
+        if self._epoch_losses and not self.trainer.barebones:
+            self.log("train_loss", sum(self._epoch_losses) / len(self._epoch_losses), prog_bar=True, sync_dist=True)
+        self._epoch_losses.clear()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._require_finite_parameters()
+
+    def validation_step(self, batch: Sequence[Tensor]) -> None:
+        self._score(batch, "val_loss", self.validation_metrics)
+
+    def test_step(self, batch: Sequence[Tensor]) -> None:
+        self._score(batch, "test_loss", self.test_metrics)
+
+    def predict_step(self, batch: Tensor | Sequence[Tensor]) -> Tensor:
+        return self(batch if isinstance(batch, Tensor) else batch[0])
+
+    def _build_network(self, n_centers: int) -> None:
+        settings, like = self.hparams, {"device": self.device, "dtype": self.dtype}
+        options = {name: settings[name] for name in ("gamma", "widths", "projection", "normalize")}
+        layer = RBFLayer(settings["in_features"], n_centers, **options, **like)
+        self.network = RBFNetwork(layer, settings["out_features"])
+        for parameter in self.network.head.parameters():
+            nn.init.zeros_(parameter)
+        parts = {"mu": layer.mu, "gamma": layer.log_gamma, "projection": layer.projection}
+        parts |= {"beta": self.network.head, "warp": self.warp, "backbone": self.backbone}
+        for name in settings["freeze"]:
+            checks.require_choice("A part to freeze", name, parts)
+            if parts[name] is not None:
+                parts[name].requires_grad_(False)
+
+    @torch.no_grad()
+    def _initialize_from_batches(self) -> None:
+        # A copy sees the batches as training will, and the backbone's own statistics stay as they were.
+        backbone = copy.deepcopy(self.backbone)
+        most = max(_FEWEST_STARTING_ROWS, 64 * self.network.layer.n_centers)
+        self.initialize(*first_rows(self.trainer, most, lambda x: x if backbone is None else backbone(self._as_input(x))))
+        if self.trainer.world_size > 1:
+            for tensor in self.state_dict().values():
+                torch.distributed.broadcast(tensor, 0)
+
+    def _as_input(self, x: Tensor) -> Tensor:
+        return (x.to(self.network.layer.mu.dtype) if x.is_floating_point() else x).to(self.device)
+
+    def _features(self, x: Tensor) -> Tensor:
+        x = self._as_input(x if self.warp is None else self.warp(x))
+        return x if self.backbone is None else self.backbone(x)
+
+    def _training_outputs(self, x: Tensor) -> Tensor:
+        features, layer, head = self._features(x), self.network.layer, self.network.head
+        noise, dropout, weight = self.hparams["input_noise"], self.hparams["dropout"], head.weight
+        if noise:
+            features = features + torch.empty_like(features).normal_(0, noise, generator=self._generator)
+        if dropout:
+            weight = weight * weight.new_empty(layer.n_centers).bernoulli_(1 - dropout, generator=self._generator)
+            weight = weight / (1 - dropout)
+        return layer.weighted_sum(features, weight) + head.bias
+
+    def _score(self, batch: Sequence[Tensor], name: str, metrics: MetricCollection) -> None:
+        x, y, weights = unpacked(batch)
+        outputs = self(x)
+        metrics.update(*self._task.for_metrics(outputs, y))
+        self.log(name, self._task.loss(outputs, y, weights), batch_size=len(x), sync_dist=True)
+        self.log_dict(metrics, batch_size=len(x), prog_bar=True)
+
+    def _seed(self) -> int:
+        return int(torch.randint(2**62, ())) if self.hparams["seed"] is None else self.hparams["seed"]
+
+    def _require_sound(self, loss: float, x: Tensor, y: Tensor, weights: Tensor | None) -> None:
+        """A large loss is the fault of the batch, the sign of large targets, or else divergence."""
+        for name, values in (("x", x), ("y", y), ("sample_weight", weights)):
+            if values is not None:
+                checks.require_finite(f"In the batch of step {self.global_step}, {name}", values.reshape(len(x), -1))
+        at_zero = self._task.loss(self.network.head.bias.new_zeros(len(x), self._task.out_features), y, weights)
+        if not loss < _DIVERGED * (1 + max(at_zero.item(), self._epoch_losses[0])):
+            raise self._divergence(f"the loss reached {loss:.3g}")
+
+    def _require_finite_parameters(self) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.parameters()):
+            raise self._divergence("a parameter is no longer finite")
+
+    def _divergence(self, sign: str) -> InputError:
+        rate = self.hparams["learning_rate"]
+        of_backbone = "" if self.backbone is None else f", or lower the backbone's from {self.hparams['backbone_learning_rate']:g}"
+        return InputError(
+            f"Training diverged at step {self.global_step}: {sign}. "
+            f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.03):g} for instance{of_backbone}."
+        )
+
+
+def _fit_stored_centers(module: RBFModule, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """With n_centers="all", only the stored weights know how many centres there are."""
+    stored = state.get(f"{prefix}network.layer.mu")
+    if module.hparams["n_centers"] == "all" and stored is not None and len(stored) != module.network.layer.n_centers:
+        module._build_network(len(stored))
+
+
+def _check_settings(settings: dict[str, Any], *, has_backbone: bool) -> None:
+    checks.require_choice("task", settings["task"], TASKS)
+    checks.require_choice("centers", settings.get("centers", "kmeans"), ["kmeans", "random"])
+    if settings["n_centers"] != "all":
+        checks.require_count("n_centers, unless it is 'all',", settings["n_centers"])
+    checks.require_count("warp", settings["warp"], 0)
+    if settings["warp"] and has_backbone:
+        raise InputError("A warp is for the columns of a table, and a backbone can learn one itself. Use warp=0.")
+    for name in ("learning_rate", "backbone_learning_rate"):
+        checks.require_rate(name, settings[name])
+    for name in ("width_spread", "alpha", "weight_decay", "input_noise", "dropout"):
+        checks.require_below(name, settings[name], 1 if name == "dropout" else math.inf)

@@ -1,0 +1,44 @@
+"""Adam with a rate for each kind of parameter, under a one-cycle schedule."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import nn
+
+from rbf_torch.errors import InputError
+
+_WARM_UP_SHARE = 0.3
+_FIRST_FACTOR = 0.04
+
+
+def one_cycle_adam(trainer: Trainer, parameters: Iterable[tuple[nn.Parameter, float, float]]) -> OptimizerLRScheduler:
+    """For parameters that each come with their peak rate and their weight decay. Frozen ones are left out."""
+    groups = defaultdict(list)  # few, because each group costs as much as its arithmetic
+    for parameter, rate, decay in parameters:
+        if parameter.requires_grad:
+            groups[rate, decay].append(parameter)
+    if not groups:
+        raise InputError("Every parameter is frozen, so there is nothing to train. Leave one out of `freeze`.")
+    optimizer = torch.optim.AdamW(
+        [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()],
+        # A centre's gradient shrinks by orders of magnitude as the fit closes in, and Adam must follow that.
+        betas=(0.9, 0.95),
+        fused=not trainer.gradient_clip_val,  # Lightning cannot clip for a fused optimiser in mixed precision
+    )
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, partial(_one_cycle, trainer.estimated_stepping_batches))
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def _one_cycle(n_steps: float, step: int) -> float:
+    """The share of the peak rate. Unlike torch's OneCycleLR, it lets a resumed run be longer."""
+    if not 0 < n_steps < math.inf:
+        return 0.1  # with no end in sight there is no cycle
+    done = min(step / n_steps, 1)
+    if done < _WARM_UP_SHARE:
+        return 1 - (1 - _FIRST_FACTOR) * math.cos(math.pi / 2 * done / _WARM_UP_SHARE) ** 2
+    return math.cos(math.pi / 2 * (done - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE)) ** 2
