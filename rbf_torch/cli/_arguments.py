@@ -56,7 +56,9 @@ def parser() -> argparse.ArgumentParser:
     compare = command("compare", "Compare the closed form with gradient descent on a table, and plot the result.")
     _add_table(compare)
     compare.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER", help="where the results go")
-    compare.add_argument("--centers", type=int, nargs="+", default=[16, 64, 256], metavar="N", help="default: 16 64 256")
+    compare.add_argument(
+        "--centers", type=int, nargs="+", default=[16, 64, 256], metavar="N", help="default: 16 64 256"
+    )
     compare.add_argument("--seeds", type=int, default=3, metavar="K", help="how many starts; default: 3")
     _add_settings(compare)
 
@@ -77,8 +79,12 @@ def _add_table(command: argparse.ArgumentParser) -> None:
     source.add_argument("--dataset", metavar="NAME", help="in place of TABLE: breast_cancer, diabetes, digits or iris")
     command.add_argument("--target", metavar="COLUMN", help="the column to predict")
     command.add_argument("--task", choices=["regression", "classification"], help="default: inferred from the target")
-    command.add_argument("--drop", action="append", default=[], metavar="COLUMN", help="leave a column out; may be repeated")
-    command.add_argument("--no-header", action="store_true", help="the first row is data; columns are named 1, 2, 3, ...")
+    command.add_argument(
+        "--drop", action="append", default=[], metavar="COLUMN", help="leave a column out; may be repeated"
+    )
+    command.add_argument(
+        "--no-header", action="store_true", help="the first row is data; columns are named 1, 2, 3, ..."
+    )
 
 
 def _add_settings(command: argparse.ArgumentParser) -> None:

@@ -102,5 +102,9 @@ def _print_summary(summary: dict[str, Any]) -> None:
     else:
         say("There are too few rows to hold some out for a score.")
     saved = f"Saved to {summary['model']}." if summary["model"] else "Add -o MODEL to save it."
-    fitted = "Stopped before the fit on all rows, after" if summary["interrupted"] else f"Fitted on all {summary['rows']:,} rows in"
+    fitted = (
+        "Stopped before the fit on all rows, after"
+        if summary["interrupted"]
+        else f"Fitted on all {summary['rows']:,} rows in"
+    )
     say(f"{fitted} {summary['seconds']:.1f} s. {saved}")

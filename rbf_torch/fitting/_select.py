@@ -185,7 +185,9 @@ def _validation(
     return Validation(fitted, held_out, classify, alpha)
 
 
-def starting_centers(rows: Rows, size: int | str, generator: torch.Generator | None, start: Tensor | None = None) -> Tensor:
+def starting_centers(
+    rows: Rows, size: int | str, generator: torch.Generator | None, start: Tensor | None = None
+) -> Tensor:
     """k-means centres, which go on from `start` if that has as many, or else all the distinct rows there are."""
     if isinstance(size, str):
         return rows.x

@@ -163,7 +163,9 @@ class RBFLayer(nn.Module):
         self._require_width(x)
         dtype = self._working_dtype
         projection = None if self.projection is None else self.projection.to(dtype)
-        return ops.gaussian_sum(x, self.mu.to(dtype), self.gamma, projection, weight.to(dtype), normalize=self.normalize)
+        return ops.gaussian_sum(
+            x, self.mu.to(dtype), self.gamma, projection, weight.to(dtype), normalize=self.normalize
+        )
 
     def extra_repr(self) -> str:
         return (

@@ -61,7 +61,7 @@ class ColumnWarp(nn.Module):
 
         piece, fraction = self._locate(x)
         self.masses.zero_().scatter_add_(1, piece, 1 - fraction).scatter_add_(1, piece + 1, fraction).div_(len(x))
-        self.log_rises += (x.std(0, correction=0) / self(x).std(0, correction=0)).log().nan_to_num(0, 0, 0)[:, None]
+        self.log_rises.add_((x.std(0, correction=0) / self(x).std(0, correction=0)).log().nan_to_num(0, 0, 0)[:, None])
         return self
 
     def forward(self, x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -86,58 +87,47 @@ class _Race:
     def outcomes(self) -> Iterator[Outcome]:
         from rbf_torch import training  # noqa: F401  # loading Lightning is no part of any method's time
 
-        clock = _Stopwatch(self._test_error)
+        start = _Run(self._start, self._test_error)
+        yield self._outcome("ridge", start.then(self._solve))
+        yield self._outcome("gradient, beta only", start.then(partial(self._train, ["mu", "gamma", "projection"])))
+        trained = start.then(partial(self._train, []))
+        yield self._outcome("gradient", trained)
+        yield self._outcome("gradient, then ridge", trained.then(self._solve))
+        yield self._outcome("hybrid", start.then(self._refine))
+
+    def _start(self) -> RBFNetwork:
         centers = starting_centers(self.training, self.n_centers, ops.seeded(self.seed))
         layer = RBFLayer.from_centers(centers, gamma=self.gamma, widths="center_feature", projection=True)
-        start = RBFNetwork(layer, self.training.y.shape[1])
-        for parameter in start.head.parameters():
+        network = RBFNetwork(layer, self.training.y.shape[1])
+        for parameter in network.head.parameters():
             torch.nn.init.zeros_(parameter)
-        clock.pause()
-
-        def run(method: str, fit: Callable[..., RBFNetwork], network: RBFNetwork, clock: "_Stopwatch") -> tuple:
-            network, clock = copy.deepcopy(network), clock.resumed()
-            network = fit(network, clock)
-            clock.record(network)
-            clock.pause()
-            objective = self._objective(network)
-            return Outcome(method, self.n_centers, self.seed, self.gamma, self.alpha, objective, clock.curve), network, clock
-
-        yield run("ridge", self._solve, start, clock)[0]
-        yield run("gradient, beta only", lambda *both: self._train(*both, ["mu", "gamma", "projection"]), start, clock)[0]
-        outcome, trained, after_training = run("gradient", lambda *both: self._train(*both, []), start, clock)
-        yield outcome
-        yield run("gradient, then ridge", self._solve, trained, after_training)[0]
-        yield run("hybrid", self._refine, start, clock)[0]
-
-    def _solve(self, network: RBFNetwork, _clock: "_Stopwatch") -> RBFNetwork:
-        fit_ridge(network.to(self.training.x.dtype), self.training.x, self.training.y, alpha=self.alpha, cv="gcv")
         return network
 
-    def _train(self, network: RBFNetwork, clock: "_Stopwatch", freeze: list[str]) -> RBFNetwork:
+    def _solve(self, run: "_Run") -> None:
+        fit_ridge(run.network.to(self.training.x.dtype), self.training.x, self.training.y, alpha=self.alpha, cv="gcv")
+
+    def _train(self, freeze: list[str], run: "_Run") -> None:
         from rbf_torch.training import RBFModule, TensorBatches, train_quietly
 
         steps_in_epoch = math.ceil(len(self.training) / _BATCH_SIZE)
-        steps = steps_in_epoch * (self.settings.epochs or math.ceil(min(100, 1500 / steps_in_epoch)))
-        steps = steps if self.settings.epochs else max(steps, 300)
+        steps = (self.settings.epochs or 0) * steps_in_epoch or min(max(100 * steps_in_epoch, 300), 1500)
         rate = self.settings.learning_rate or 0.03
         module = RBFModule.from_network(
-            network.float(), freeze=freeze, alpha=self.alpha, learning_rate=rate, seed=self.seed
+            run.network.float(), freeze=freeze, alpha=self.alpha, learning_rate=rate, seed=self.seed
         )
+        run.network = module.network
         x, y = self.training.x.float(), self.training.y.float()
         batches = TensorBatches(x, y, batch_size=_BATCH_SIZE, seed=self.seed, n_batches=steps)
-        train_quietly(module, batches, x.device, lambda step: clock.sample(module.network, step, steps))
-        return module.network
+        train_quietly(module, batches, x.device, partial(run.sample, steps))
 
-    def _refine(self, network: RBFNetwork, clock: "_Stopwatch") -> RBFNetwork:
-        refine(
-            network,
-            self.training.x,
-            self.training.y,
-            alpha=self.alpha,
-            max_iter=_HYBRID_STEPS,
-            progress=lambda step: clock.sample(network, step, _HYBRID_STEPS),
-        )
-        return network
+    def _refine(self, run: "_Run") -> None:
+        x, y = self.training.x, self.training.y
+        refine(run.network, x, y, alpha=self.alpha, max_iter=_HYBRID_STEPS, progress=partial(run.sample, _HYBRID_STEPS))
+
+    def _outcome(self, method: str, run: "_Run") -> Outcome:
+        squares = (run.network.predict(self.training.x) - self.training.y).square().sum()
+        objective = float(squares + self.alpha * run.network.beta.detach().square().sum()) / self.training.y.numel()
+        return Outcome(method, self.n_centers, self.seed, self.gamma, self.alpha, objective, run.curve)
 
     def _test_error(self, network: RBFNetwork) -> float:
         outputs = network.predict(self.test.x)
@@ -145,34 +135,35 @@ class _Race:
             return int((outputs.argmax(1) != self.test.y.argmax(1)).sum()) / len(self.test)
         return float((outputs - self.test.y).square().mean().sqrt())
 
-    def _objective(self, network: RBFNetwork) -> float:
-        squares = (network.predict(self.training.x) - self.training.y).square().sum()
-        return float(squares + self.alpha * network.beta.detach().square().sum()) / self.training.y.numel()
 
+class _Run:
+    """A network, and its test error against time. The clock stands still while it is scored."""
 
-class _Stopwatch:
-    """Records the test error against time, and stands still while it scores."""
-
-    def __init__(self, score: Callable[[RBFNetwork], float]) -> None:
+    def __init__(self, build: Callable[[], RBFNetwork], score: Callable[[RBFNetwork], float]) -> None:
         self.curve: list[tuple[float, float]] = []
         self._score, self._seconds, self._since = score, 0.0, time.perf_counter()
+        self.network = build()
+        self._stop_clock()
 
-    def pause(self) -> None:
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        self._seconds += time.perf_counter() - self._since
+    def then(self, fit: Callable[["_Run"], None]) -> "_Run":
+        """A copy that has gone on with `fit`."""
+        run = copy.copy(self)
+        run.network, run.curve = copy.deepcopy(self.network), list(self.curve)
+        run._since = time.perf_counter()
+        fit(run)
+        run._record()
+        return run
 
-    def resumed(self) -> "_Stopwatch":
-        """A running copy."""
-        twin = _Stopwatch(self._score)
-        twin.curve, twin._seconds = list(self.curve), self._seconds
-        return twin
+    def sample(self, n_steps: int, step: int) -> None:
+        if step < n_steps and step % math.ceil(n_steps / _POINTS_ON_A_CURVE) == 0:
+            self._record()
 
-    def record(self, network: RBFNetwork) -> None:
-        self.pause()
-        self.curve.append((self._seconds, self._score(network)))
+    def _record(self) -> None:
+        self._stop_clock()
+        self.curve.append((self._seconds, self._score(self.network)))
         self._since = time.perf_counter()
 
-    def sample(self, network: RBFNetwork, step: int, n_steps: int) -> None:
-        if step < n_steps and step % math.ceil(n_steps / _POINTS_ON_A_CURVE) == 0:
-            self.record(network)
+    def _stop_clock(self) -> None:
+        if self.network.beta.is_cuda:
+            torch.cuda.synchronize(self.network.beta.device)
+        self._seconds += time.perf_counter() - self._since

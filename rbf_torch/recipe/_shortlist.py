@@ -7,6 +7,7 @@ Costs are in seconds on two slow cores. docs/training.md says how the plans were
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from rbf_torch.fitting import Rows
 from rbf_torch.recipe._plans import Gradient, Hybrid, Plan
@@ -19,7 +20,7 @@ _MOST_COLUMNS_TO_PROJECT = 512
 _OVERFITTED = 1.5  # validation loss over training loss
 
 # From the least regularised to the most.
-_VALUE_STYLES = {
+_VALUE_STYLES: dict[str, dict[str, Any]] = {
     "free": {},
     "damped": {"weight_decay": 0.3},
     "stiff": {"weight_decay": 0.7},
@@ -40,7 +41,6 @@ class Shortlist:
         self._n_fitted, self._n_columns, self._n_outputs = len(fitted), fitted.x.shape[1], fitted.y.shape[1]
         self._styles = _CLASS_STYLES if classify else _VALUE_STYLES
         self._is_small = n_rows < _SMALL_TABLE
-        # One method alone has the others' share too.
         self._scale = math.sqrt(max(1, n_rows / _LARGE_TABLE))
 
     def plans(self, search: Search) -> Iterator[Plan]:
@@ -58,7 +58,10 @@ class Shortlist:
         plans: list[Plan] = []
         if "hybrid" in self._settings.methods:
             seconds = (0.8 if self._is_small else 2.0 / self._n_folds**0.5) * self._scale
-            plans += [self._hybrid("learned widths", 256, 25, seconds), self._hybrid("learned centres", 64, 50, seconds)]
+            plans += [
+                self._hybrid("learned widths", 256, 25, seconds),
+                self._hybrid("learned centres", 64, 50, seconds),
+            ]
         if "gradient" in self._settings.methods:
             rows_per_column = self._n_fitted / self._n_columns
             styles = ["free", "damped", "by column"] if self._n_folds == 1 else ["damped", "by column"]
@@ -86,7 +89,9 @@ class Shortlist:
         )
 
     def _larger_hybrid(self, plan: Hybrid) -> Hybrid:
-        return self._hybrid(plan.style, 2 * self._count(plan.n_centers), 2 * plan.steps, 16 / self._n_folds**0.7 * self._scale)
+        return self._hybrid(
+            plan.style, 2 * self._count(plan.n_centers), 2 * plan.steps, 16 / self._n_folds**0.7 * self._scale
+        )
 
     def _gradient(self, style: str, n_centers: int, seconds: float, most_epochs: int) -> Gradient:
         settings = self._settings

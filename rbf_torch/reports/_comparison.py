@@ -78,7 +78,9 @@ class Comparison:
         axes = self._axes("Mean ± standard deviation over the seeds", "Centres, M")
         for marker, (method, runs) in zip(_MARKERS, self.results.groupby("method", sort=False), strict=True):
             errors = runs.groupby("n_centers")[self._metric].agg(["mean", "std"]).fillna(0)
-            axes.errorbar(errors.index, errors["mean"], errors["std"], marker=marker, mfc="none", capsize=3, label=method)
+            axes.errorbar(
+                errors.index, errors["mean"], errors["std"], marker=marker, mfc="none", capsize=3, label=method
+            )
         sizes = self.results["n_centers"].unique()
         axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
         axes.xaxis.set_minor_locator(NullLocator())

@@ -43,7 +43,9 @@ class TableDataModule(TensorDataModule):
         names = [drop] if isinstance(drop, str) else [str(name) for name in drop]
         target = None if target is None else str(target)
         self.table = open_table(table, target, dataset=dataset, task=task, drop=names, header=header)
-        super().__init__(self.table.x, self.table.y, batch_size=batch_size, validation_share=validation_share, seed=seed)
+        super().__init__(
+            self.table.x, self.table.y, batch_size=batch_size, validation_share=validation_share, seed=seed
+        )
         self.in_features, self.out_features = self.table.x.shape[1], self.table.target.width
         self.task = self.table.target.kind
 

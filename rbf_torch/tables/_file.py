@@ -25,7 +25,12 @@ Contents = tuple[RBFNetwork, list[Feature], Target, int | None, ColumnWarp | Non
 
 
 def save(
-    path: Path, network: RBFNetwork, features: list[Feature], target: Target, numbered_columns: int | None, warp: ColumnWarp | None
+    path: Path,
+    network: RBFNetwork,
+    features: list[Feature],
+    target: Target,
+    numbered_columns: int | None,
+    warp: ColumnWarp | None,
 ) -> None:
     layer = network.layer
     if callable(layer.basis):

@@ -126,7 +126,10 @@ class TensorDataModule(LightningDataModule):
         device = self._tensors[0].device if trainer is None else trainer.strategy.root_device
         tensors = [tensor[rows.to(tensor.device)] for tensor in self._tensors]
         return TensorBatches(
-            *((part.to(ops.wide_dtype(device)) if part.dtype == torch.float64 else part).to(device) for part in tensors),
+            *(
+                (part.to(ops.wide_dtype(device)) if part.dtype == torch.float64 else part).to(device)
+                for part in tensors
+            ),
             batch_size=self._batch_size,
             seed=seed,
             rank=trainer.global_rank if trainer else 0,

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -113,8 +113,8 @@ class RBFModule(LightningModule):
         layer = network.layer
         if callable(layer.basis) or network.head.bias is None:
             raise InputError("RBFModule trains Gaussian networks with a bias. Train this one in a loop of your own.")
-        shape = {"widths": layer.widths, "projection": layer.projection is not None, "normalize": layer.normalize}
-        module = cls(layer.in_features, network.head.out_features, layer.n_centers, **shape, **options)
+        options |= {"widths": layer.widths, "projection": layer.projection is not None, "normalize": layer.normalize}
+        module = cls(layer.in_features, network.head.out_features, layer.n_centers, **options)
         module.to(layer.mu.device, layer.mu.dtype).network.load_state_dict(network.state_dict())
         for ours, theirs in zip(module.network.parameters(), network.parameters(), strict=True):
             ours.requires_grad_(ours.requires_grad and theirs.requires_grad)
@@ -141,7 +141,7 @@ class RBFModule(LightningModule):
         generator = ops.seeded(self._seed())
         layer.initialize(features, centers=centers, generator=generator)
         if settings["gamma"] is None and len(layer.log_gamma) > 1:
-            layer.log_gamma += settings["width_spread"] * ops.uniform((layer.n_centers, 1), self.device, generator)
+            layer.log_gamma.add_(settings["width_spread"] * ops.uniform((layer.n_centers, 1), self.device, generator))
         head = self.network.head
         if not head.weight.requires_grad and not head.weight.any():
             # Behind a frozen head of zeros, nothing would get a gradient.
@@ -166,17 +166,17 @@ class RBFModule(LightningModule):
         rate, layer, head = self.hparams["learning_rate"], self.network.layer, self.network.head
         # Adam moves each entry by about its rate. Logits have further to go than standardised values,
         # and a projection's entries add up over its columns.
-        head_rate = rate * (10 / 3 if self.hparams["task"] == "classification" else 2 / 3 * min(1, 256 / layer.n_centers))
-        parts = [
+        head_rate = rate * (
+            10 / 3 if self.hparams["task"] == "classification" else 2 / 3 * min(1, 256 / layer.n_centers)
+        )
+        parts: list[tuple[Iterable[nn.Parameter | None], float, float]] = [
             ([layer.mu, head.bias, *(self.warp.parameters() if self.warp else [])], rate, 0.0),
             ([layer.log_gamma], rate * 10 / 3, 0.0),
             ([layer.projection], rate * min(1, 16 / layer.in_features), 0.0),
             ([head.weight], head_rate, self.hparams["weight_decay"]),
             (self.backbone.parameters() if self.backbone else [], self.hparams["backbone_learning_rate"], 0.0),
         ]
-        return one_cycle_adam(
-            self.trainer, [(member, *rest) for members, *rest in parts for member in members if member is not None]
-        )
+        return one_cycle_adam(self.trainer, parts)
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         x, y, weights = unpacked(batch)
@@ -206,25 +206,34 @@ class RBFModule(LightningModule):
         return self(batch if isinstance(batch, Tensor) else batch[0])
 
     def _build_network(self, n_centers: int) -> None:
-        settings, like = self.hparams, {"device": self.device, "dtype": self.dtype}
+        settings = self.hparams
         options = {name: settings[name] for name in ("gamma", "widths", "projection", "normalize")}
-        layer = RBFLayer(settings["in_features"], n_centers, **options, **like)
+        options |= {"device": self.device, "dtype": self.dtype}
+        layer = RBFLayer(settings["in_features"], n_centers, **options)
         self.network = RBFNetwork(layer, settings["out_features"])
         for parameter in self.network.head.parameters():
             nn.init.zeros_(parameter)
-        parts = {"mu": layer.mu, "gamma": layer.log_gamma, "projection": layer.projection}
-        parts |= {"beta": self.network.head, "warp": self.warp, "backbone": self.backbone}
+        parts: dict[str, nn.Module | Tensor | None] = {
+            "mu": layer.mu,
+            "gamma": layer.log_gamma,
+            "projection": layer.projection,
+            "beta": self.network.head,
+            "warp": self.warp,
+            "backbone": self.backbone,
+        }
         for name in settings["freeze"]:
             checks.require_choice("A part to freeze", name, parts)
-            if parts[name] is not None:
-                parts[name].requires_grad_(False)
+            if (part := parts[name]) is not None:
+                part.requires_grad_(False)
 
     @torch.no_grad()
     def _initialize_from_batches(self) -> None:
         # A copy sees the batches as training will, and the backbone's own statistics stay as they were.
         backbone = copy.deepcopy(self.backbone)
         most = max(_FEWEST_STARTING_ROWS, 64 * self.network.layer.n_centers)
-        self.initialize(*first_rows(self.trainer, most, lambda x: x if backbone is None else backbone(self._as_input(x))))
+        self.initialize(
+            *first_rows(self.trainer, most, lambda x: x if backbone is None else backbone(self._as_input(x)))
+        )
         if self.trainer.world_size > 1:
             for tensor in self.state_dict().values():
                 torch.distributed.broadcast(tensor, 0)
@@ -271,7 +280,11 @@ class RBFModule(LightningModule):
 
     def _divergence(self, sign: str) -> InputError:
         rate = self.hparams["learning_rate"]
-        of_backbone = "" if self.backbone is None else f", or lower the backbone's from {self.hparams['backbone_learning_rate']:g}"
+        of_backbone = (
+            ""
+            if self.backbone is None
+            else f", or lower the backbone's from {self.hparams['backbone_learning_rate']:g}"
+        )
         return InputError(
             f"Training diverged at step {self.global_step}: {sign}. "
             f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.03):g} for instance{of_backbone}."
@@ -285,7 +298,7 @@ def _fit_stored_centers(module: RBFModule, state: dict[str, Tensor], prefix: str
         module._build_network(len(stored))
 
 
-def _check_settings(settings: dict[str, Any], *, has_backbone: bool) -> None:
+def _check_settings(settings: Mapping[str, Any], *, has_backbone: bool) -> None:
     checks.require_choice("task", settings["task"], TASKS)
     checks.require_choice("centers", settings.get("centers", "kmeans"), ["kmeans", "random"])
     if settings["n_centers"] != "all":

@@ -74,7 +74,10 @@ class Classification:
     def metrics(self) -> MetricCollection:
         n_classes = max(self.out_features, 2)
         return MetricCollection(
-            {"accuracy": Accuracy("multiclass", num_classes=n_classes), "auroc": AUROC("multiclass", num_classes=n_classes, average="weighted")},
+            {
+                "accuracy": Accuracy("multiclass", num_classes=n_classes),
+                "auroc": AUROC("multiclass", num_classes=n_classes, average="weighted"),
+            },
             compute_groups=False,
         )
 

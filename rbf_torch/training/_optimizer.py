@@ -16,12 +16,15 @@ _WARM_UP_SHARE = 0.3
 _FIRST_FACTOR = 0.04
 
 
-def one_cycle_adam(trainer: Trainer, parameters: Iterable[tuple[nn.Parameter, float, float]]) -> OptimizerLRScheduler:
-    """For parameters that each come with their peak rate and their weight decay. Frozen ones are left out."""
+def one_cycle_adam(
+    trainer: Trainer, parts: Iterable[tuple[Iterable[nn.Parameter | None], float, float]]
+) -> OptimizerLRScheduler:
+    """For parts that are each some parameters, their peak rate and their weight decay. Frozen ones are left out."""
     groups = defaultdict(list)  # few, because each group costs as much as its arithmetic
-    for parameter, rate, decay in parameters:
-        if parameter.requires_grad:
-            groups[rate, decay].append(parameter)
+    for parameters, rate, decay in parts:
+        for parameter in parameters:
+            if parameter is not None and parameter.requires_grad:
+                groups[rate, decay].append(parameter)
     if not groups:
         raise InputError("Every parameter is frozen, so there is nothing to train. Leave one out of `freeze`.")
     optimizer = torch.optim.AdamW(

@@ -50,7 +50,7 @@ class _AfterStep(Callback):
     def __init__(self, report: Callable[[int], None]) -> None:
         self._report = report
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self._report(trainer.global_step)
 
 

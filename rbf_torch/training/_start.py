@@ -28,7 +28,7 @@ def first_rows(trainer: Trainer, most: float, encode: Callable[[Tensor], Tensor]
     for x, y, _ in _batches(trainer):
         parts.append((encode(x).cpu(), y.cpu()))
         n_rows += len(x)
-        if trainer.world_size == 1 and n_rows >= most or n_rows > most / trainer.world_size:
+        if (trainer.world_size == 1 and n_rows >= most) or n_rows > most / trainer.world_size:
             break
     _rewind(loader)
     parts = [part for of_rank in _gathered(trainer, parts) for part in of_rank]
