@@ -1,5 +1,7 @@
 """Without a GPU, torch's `lazy` device stands in: it computes real values, and rejects most CPU tensors."""
 
+import math
+
 import oracles
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch.testing import assert_close
 
 import rbf_torch as rbf
 from rbf_torch import recipe
+from rbf_torch.training import RBFModule
 
 
 @pytest.fixture(scope="module")
@@ -75,3 +78,26 @@ def test_recipe(lazy, n_classes, leave_one_out_rows, monkeypatch):
     )
     assert there.network.beta.device.type == "lazy"
     assert_close(there.network.predict(x), here.network.predict(x))
+
+
+@pytest.mark.parametrize("criterion", ["error", "evidence"])
+def test_warp_and_refine(lazy, criterion):
+    x = torch.randn(40, 2, dtype=torch.float64)
+
+    def predictions(device):
+        warped = rbf.ColumnWarp(2, 4, device=device, dtype=x.dtype).initialize(x).transform(x)
+        network = rbf.RBFNetwork(rbf.RBFLayer.from_centers(warped[:4].to(device), widths="feature"), 1)
+        rbf.refine(network, warped, x[:, 0].sin(), alpha=0.1, max_iter=2, criterion=criterion)
+        return network.predict(warped)
+
+    assert_close(predictions(lazy), predictions("cpu"))
+
+
+def test_training_step(lazy):
+    x, labels = torch.randn(40, 2), torch.arange(40) % 2
+    module = RBFModule(2, 2, 4, task="classification", warp=4).to(lazy)
+    module.initialize(x, labels)
+    loss = module.training_step((x.to(lazy), labels.to(lazy), torch.ones(40, device=lazy)))
+    loss.backward()
+    assert loss.item() == pytest.approx(math.log(2))
+    assert {parameter.grad.device.type for parameter in module.parameters()} == {"lazy"}

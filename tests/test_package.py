@@ -27,7 +27,7 @@ def test_slow_imports_are_loaded_only_where_needed(tmp_path, arguments, expected
     (tmp_path / "rows.csv").write_text("size,colour\n1,red\n")
     log = python("-X", "importtime", *arguments, cwd=tmp_path).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert loaded & {"torch", "torch._dynamo", "pandas", "sklearn"} == expected
+    assert loaded & {"torch", "torch._dynamo", "pandas", "sklearn", "lightning", "matplotlib"} == expected
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):
@@ -38,8 +38,9 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert printed == f"{tmp_path / 'site/rbf_torch/__init__.py'} 3\n"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_examples_in_the_docs_run(page):
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/training.md"])
+def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     assert examples
     exec("\n".join(examples), {})

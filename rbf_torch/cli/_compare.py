@@ -20,10 +20,11 @@ def compare(options: Namespace) -> None:
         device=options.device,
     )
     table = table_of(options)
+    runs = recipe.compare(table.x, table.y, settings, options.centers, options.seeds, n_classes=table.n_classes)
     describe(table)
     unit = None if isinstance(table.target, Classes) else table.target.scale
     outcomes = []
-    for run in recipe.compare(table.x, table.y, settings, options.centers, options.seeds, n_classes=table.n_classes):
+    for run in runs:
         score = f"error rate {run.error:.1%}" if unit is None else f"RMSE {amount(unit * run.error)}"
         note(f"{run.n_centers:7,} centres  seed {run.seed}  {run.method:<21} test {score}  ({run.seconds:.1f} s)")
         outcomes.append(run)

@@ -56,7 +56,11 @@ def compare(
         Settings(n_centers=size).require_memory(len(x), n_classes or 1)
     if len(x) < 10:
         raise InputError(f"A comparison needs at least 10 rows, and there are {len(x)}. Add rows.")
-    rows, classify = as_rows(x, y, n_classes, torch.device(settings.device)), n_classes is not None
+    rows = as_rows(x, y, n_classes, torch.device(settings.device))
+    return _outcomes(rows, n_classes is not None, settings, sizes, n_seeds)
+
+
+def _outcomes(rows: Rows, classify: bool, settings: Settings, sizes: Sequence[int], n_seeds: int) -> Iterator[Outcome]:
     training, test = rows.split(len(rows) // 5, classify, ops.seeded(settings.seed))
     distinct = len(ops.distinct_rows(training.x, max(sizes)))
 

@@ -20,7 +20,7 @@ from rbf_torch.training._optimizer import one_cycle_adam
 from rbf_torch.training._start import count_rows, first_rows, unpacked
 
 _FEWEST_STARTING_ROWS = 32_768
-_DIVERGED = 1e4  # times the loss of a head that is all zeros
+_DIVERGED = 100  # times the loss of a head that is all zeros
 
 
 class RBFModule(LightningModule):
@@ -169,7 +169,7 @@ class RBFModule(LightningModule):
         head_rate = rate * (
             10 / 3 if self.hparams["task"] == "classification" else 2 / 3 * min(1, 256 / layer.n_centers)
         )
-        parts: list[tuple[Iterable[nn.Parameter | None], float, float]] = [
+        parts: list[tuple[Iterable[Tensor | None], float, float]] = [
             ([layer.mu, head.bias, *(self.warp.parameters() if self.warp else [])], rate, 0.0),
             ([layer.log_gamma], rate * 10 / 3, 0.0),
             ([layer.projection], rate * min(1, 16 / layer.in_features), 0.0),

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from lightning import Trainer
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import nn
+from torch import Tensor
 
 from rbf_torch.errors import InputError
 
@@ -17,7 +17,7 @@ _FIRST_FACTOR = 0.04
 
 
 def one_cycle_adam(
-    trainer: Trainer, parts: Iterable[tuple[Iterable[nn.Parameter | None], float, float]]
+    trainer: Trainer, parts: Iterable[tuple[Iterable[Tensor | None], float, float]]
 ) -> OptimizerLRScheduler:
     """For parts that are each some parameters, their peak rate and their weight decay. Frozen ones are left out."""
     groups = defaultdict(list)  # few, because each group costs as much as its arithmetic

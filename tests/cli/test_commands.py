@@ -1,48 +1,16 @@
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from samples import houses
 from sklearn.metrics import r2_score, root_mean_squared_error
 
-from rbf_torch.cli import main
 from rbf_torch.tables import TableModel
 
 FIT = "fit train.csv --target price -o model"
-QUICK = "--centers 24"
-
-
-@dataclass
-class Outcome:
-    code: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    houses(300, 0).to_csv("train.csv", index=False)
-    houses(200, 1).to_csv("test.csv", index=False)
-
-    def run(command):
-        try:
-            main(command.split())
-        except SystemExit as stop:
-            return Outcome(stop.code, *capsys.readouterr())
-        return Outcome(0, *capsys.readouterr())
-
-    return run
-
-
-def houses(n_rows, seed):
-    """Noise of 1,000 in a price that depends on a number, a category and a column with gaps."""
-    random = np.random.default_rng(seed)
-    area, age, town = random.uniform(0, 300, n_rows), random.normal(size=n_rows), random.choice(["A", "B"], n_rows)
-    price = 1e5 + 2e4 * np.sin(area / 50) + 1e4 * (town == "B") + 1e3 * random.normal(size=n_rows)
-    return pd.DataFrame({"area": area, "age": np.where(age > 1, np.nan, age), "town": town, "price": price})
+QUICK = "--method ridge --centers 24"
 
 
 def test_regression_from_end_to_end(run, device):
@@ -67,7 +35,7 @@ def test_labels_come_back_as_typed(run, labels):
     classes = np.arange(60) % len(labels)
     frame = pd.DataFrame({"x": classes + np.linspace(0, 0.1, 60), "label": np.array(labels)[classes]})
     frame.to_csv("labels.csv", index=False)
-    assert "classification" in run("fit labels.csv --target label -o model --centers 8").out
+    assert "classification" in run("fit labels.csv --target label -o model --method ridge --centers 8").out
     assert run("predict model labels.csv").out.splitlines()[1:] == frame["label"].to_csv(index=False).splitlines()[1:]
     assert json.loads(run("evaluate model labels.csv --json").out) == {"rows": 60, "accuracy": 1.0}
 
@@ -172,6 +140,12 @@ def test_an_interrupted_fit_leaves_the_old_model(run, monkeypatch):
         (f"{FIT} --centers many", "whole number or 'all'"),
         (f"{FIT} --device cuda:99", "not available"),
         (f"{FIT} --bogus", "--help"),
+        (f"{FIT} --method adam", "gradient"),
+        (f"{FIT} --learning-rate 0", "positive"),
+        (f"{FIT} --method ridge --epochs 5", "--method gradient"),
+        ("compare train.csv --target price -o test.csv", "not a folder"),
+        ("compare train.csv --target price -o results --seeds 0", "at least 1"),
+        ("compare train.csv --target price -o results --centers 8 0", "at least 1"),
         ("predict train.csv test.csv", "not an rbf-torch model"),
         ("predict model single.csv", "Column 'age' is not in the table"),
         ("predict model test.csv -o model", "overwrite"),

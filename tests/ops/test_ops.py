@@ -1,4 +1,5 @@
 import numpy as np
+import oracles
 import pytest
 import torch
 from hypothesis import given
@@ -60,3 +61,16 @@ def test_distinct_rows_take_minus_zero_as_zero(device):
     x = torch.tensor([[0.0, 1.0], [-0.0, 1.0], [1.0, 0.0], [0.0, 1.0], [2.0, 2.0]], device=device)
     assert ops.distinct_rows(x, 9).tolist() == [0, 2, 4]
     assert ops.distinct_rows(x, 2).tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("gamma_shape", [(1, 1), (5, 1), (1, 3), (5, 3)])
+@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize("n_outputs", [1, 2])
+def test_the_fused_sum_has_the_formulas_values_and_gradients(device, gamma_shape, normalize, n_outputs):
+    shapes = [(7, 3), (5, 3), gamma_shape, (3, 3), (n_outputs, 5)]
+    inputs = [torch.rand(shape, dtype=torch.float64, device=device, requires_grad=True) for shape in shapes]
+    z = torch.exp(-oracles.squared_distances(*inputs[:4]))
+    expected = (z / z.sum(1, keepdim=True) if normalize else z) @ inputs[4].T
+    outputs, upstream = ops.gaussian_sum(*inputs, normalize=normalize), torch.randn_like(expected)
+    assert_close(outputs, expected)
+    assert_close(torch.autograd.grad(outputs, inputs, upstream), torch.autograd.grad(expected, inputs, upstream))

@@ -13,7 +13,8 @@ from rbf_torch import InputError, RBFLayer, RBFNetwork
 from rbf_torch.tables import NumberColumn, TableModel, Values
 
 # Every later release must open these files. Never write them again.
-# Both hold μ = (0, 1, 0), (1, 0, 1) and γ = 0.5, over (number − 10) / 2 with gaps as 12, then blue, red.
+# The regression and the classifier hold μ = (0, 1, 0), (1, 0, 1) and γ = 0.5,
+# over (number − 10) / 2 with gaps as 12, then blue, red.
 STORED = Path(__file__).parent / "stored"
 REGRESSION = STORED / "format-1-regression.rbf"
 
@@ -30,6 +31,13 @@ def test_the_stored_classifier_reads_tables_without_a_header(tmp_path, text):
     model = TableModel.load(STORED / "format-1-classification.rbf")
     (tmp_path / "rows.csv").write_text(text)
     assert model.predict(model.read(tmp_path / "rows.csv")).tolist() == ["007", "NA"]
+
+
+def test_the_stored_warp_is_applied_before_the_network():
+    # Knots at 0, 1 and 3 with heights of -1, 1 and 2, then one unit with μ = 1, γ = 0.5 and β = 2.
+    frame = pd.DataFrame({"size": [-5, 0.25, 2, 9]})
+    expected = [2 * math.exp(-((height - 1) ** 2) / 2) for height in (-1, -0.5, 1.5, 2)]
+    assert TableModel.load(STORED / "format-1-warp.rbf").predict(frame).tolist() == pytest.approx(expected, abs=1e-6)
 
 
 def test_every_option_of_a_network_survives(tmp_path, device, dtype):
