@@ -7,20 +7,19 @@ Needs the `benchmark` extra. docs/performance.md describes the method and the da
 
 import argparse
 import multiprocessing
-import statistics
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import benchmark_data
 import numpy as np
 import psutil
 import torch
 from benchmark_data import Split
+from benchmark_timing import clock, race, seeded
+from benchmark_training import peers, step
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 from sklearn.linear_model import RidgeCV
@@ -37,36 +36,6 @@ except ImportError:
 N_CENTERS = 1024
 PEER_ALPHAS = np.logspace(-6, 2, 17)
 Predictor = Callable[[np.ndarray], np.ndarray]
-
-
-def seeded(seed: int = 0) -> torch.Generator:
-    return torch.Generator().manual_seed(seed)
-
-
-def clock() -> float:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
-def race(
-    title: str, runners: dict[str, Callable[[int], Any]], score: Callable[[Any], float], shown: str, repeats: int
-) -> None:
-    """Print each runner's median time and mean score, with a new seed for each repeat."""
-    seconds: dict[str, list[float]] = {name: [] for name in runners}
-    scores: dict[str, list[float]] = {name: [] for name in runners}
-    for seed in range(repeats):
-        for name, run in runners.items():
-            time.sleep(0.3)  # lets the last runner's threads stop spinning
-            start = clock()
-            result = run(seed)
-            seconds[name].append(clock() - start)
-            scores[name].append(score(result))
-    ours = statistics.median(seconds["rbf-torch"])
-    print(title)
-    for name, times in seconds.items():
-        median, mean_score = statistics.median(times), shown.format(statistics.fmean(scores[name]))
-        print(f"  {name:<14}{median:9.3f} s {median / ours:6.2f}×   {mean_score}", flush=True)
 
 
 def fit_ours(x: torch.Tensor, y: torch.Tensor, gamma: float | None, seed: int) -> rbf.RBFNetwork:
@@ -216,9 +185,9 @@ def scale(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    benchmarks = {run.__name__: run for run in (closed_form, kmeans, layer, scale)}
+    benchmarks = {run.__name__: run for run in (peers, step, closed_form, kmeans, layer, scale)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, help="the folder with kin40k.csv.gz and letter.csv.gz")
+    parser.add_argument("--data", type=Path, help="the folder with kin40k, pol, california and letter, as .csv.gz")
     parser.add_argument("--fashion-mnist", type=Path, help="the folder with Fashion-MNIST's four .gz files")
     parser.add_argument("--device", default="cpu", help="where rbf-torch and cdist run; other peers use the CPU")
     parser.add_argument("--threads", type=int, default=2)

@@ -21,18 +21,31 @@ class Split:
         return self.y.shape[1] > 1
 
     def score(self, predict: Callable[[np.ndarray], np.ndarray]) -> float:
-        """Accuracy or RMSE on the test rows."""
-        outputs = predict(self.x_test).reshape(self.y_test.shape)
+        return self.score_of(predict(self.x_test))
+
+    def score_of(self, outputs: np.ndarray) -> float:
+        """Accuracy or RMSE of outputs for the test rows."""
+        outputs = outputs.reshape(self.y_test.shape)
         if self.has_classes:
             return float(np.mean(outputs.argmax(1) == self.y_test.argmax(1)))
         return float(np.sqrt(np.mean((outputs - self.y_test) ** 2)))
 
 
 def kin40k(folder: Path) -> Split:
-    table = pd.read_csv(folder / "kin40k.csv.gz")
-    test = table.pop("fold").to_numpy() == 0
-    y = _standardised(table.pop("y").to_numpy()[:, None], ~test)
-    return _split(_standardised(table.to_numpy(), ~test), y, test)
+    return _first_fold_for_testing(pd.read_csv(folder / "kin40k.csv.gz"))
+
+
+def pol(folder: Path) -> Split:
+    return _first_fold_for_testing(pd.read_csv(folder / "pol.csv.gz"))
+
+
+def california(folder: Path) -> Split:
+    table = pd.read_csv(folder / "california.csv.gz")
+    test = np.arange(len(table)) % 5 == 0
+    y = _standardised(table.pop("median_house_value").to_numpy()[:, None], ~test)
+    categories = pd.get_dummies(table.pop("ocean_proximity")).to_numpy()
+    numbers = _standardised(table.fillna(table[~test].median()).to_numpy(), ~test)
+    return _split(np.hstack([numbers, categories]), y, test)
 
 
 def letter(folder: Path) -> Split:
@@ -49,6 +62,12 @@ def fashion_mnist(folder: Path) -> Split:
 
     pixels, labels = read("images-idx3", 16).reshape(-1, 784), read("labels-idx1", 8)
     return _split(pixels / np.float32(255), np.eye(10)[labels], np.arange(len(labels)) >= 60_000)
+
+
+def _first_fold_for_testing(table: pd.DataFrame) -> Split:
+    test = table.pop("fold").to_numpy() == 0
+    y = _standardised(table.pop("y").to_numpy()[:, None], ~test)
+    return _split(_standardised(table.to_numpy(), ~test), y, test)
 
 
 def _standardised(values: np.ndarray, train: np.ndarray) -> np.ndarray:

@@ -33,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(options: Namespace) -> None:
+    # torch's idle threads spin for long, which makes a fit many times slower beside other work.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     # Each command loads only what it needs: torch, and for compare matplotlib too.
     module = "predict" if options.command == "evaluate" else options.command
     getattr(importlib.import_module(f"rbf_torch.cli._{module}"), options.command)(options)

@@ -17,6 +17,7 @@ from rbf_torch.recipe._settings import Settings
 _SMALL_TABLE, _LARGE_TABLE = 2_000, 50_000  # rows
 _MOST_COLUMNS_TO_LEARN_A_WARP = 32
 _MOST_COLUMNS_TO_PROJECT = 512
+_ROWS_PER_COLUMN_TO_MOVE_CENTERS = 20
 _OVERFITTED = 1.5  # validation loss over training loss
 
 # From the least regularised to the most.
@@ -56,14 +57,13 @@ class Shortlist:
 
     def first_round(self) -> list[Plan]:
         plans: list[Plan] = []
+        rows_per_column = self._n_fitted / self._n_columns
         if "hybrid" in self._settings.methods:
             seconds = (0.8 if self._is_small else 2.0 / self._n_folds**0.5) * self._scale
-            plans += [
-                self._hybrid("learned widths", 256, 25, seconds),
-                self._hybrid("learned centres", 64, 50, seconds),
-            ]
+            plans.append(self._hybrid("learned widths", 256, 25, seconds))
+            if not self._is_small or rows_per_column > _ROWS_PER_COLUMN_TO_MOVE_CENTERS:
+                plans.append(self._hybrid("learned centres", 64, 50, seconds))
         if "gradient" in self._settings.methods:
-            rows_per_column = self._n_fitted / self._n_columns
             styles = ["free", "damped", "by column"] if self._n_folds == 1 else ["damped", "by column"]
             if self._n_columns > _MOST_COLUMNS_TO_PROJECT:
                 styles = ["by column"]

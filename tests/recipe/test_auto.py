@@ -1,5 +1,8 @@
 import pytest
 import torch
+from sklearn.metrics import root_mean_squared_error
+from sklearn.model_selection import GridSearchCV
+from sklearn.svm import SVR
 
 from rbf_torch import recipe
 
@@ -20,7 +23,10 @@ def test_learned_widths_win_where_most_columns_are_noise(device):
     result, trials = fit(x[:300], y[:300], n_centers=32, device=str(device))
     assert {trial.plan.method for trial in trials} == {"ridge", "hybrid", "gradient"}
     assert result.method != "ridge"
-    assert (predict(result, x[300:])[:, 0] - y[300:]).square().mean().sqrt() < 0.12
+    tuned_svm = GridSearchCV(SVR(), {"C": [1, 10], "gamma": [0.01, 0.03, 0.1]}).fit(x[:300], y[:300])
+    assert root_mean_squared_error(y[300:], predict(result, x[300:])) < (
+        root_mean_squared_error(y[300:], tuned_svm.predict(x[300:])) / 2
+    )
 
 
 def test_pure_noise_is_not_learned(device):

@@ -1,0 +1,38 @@
+"""Timing that takes turns with the peers, so that a noisy machine slows them all alike."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def seeded(seed: int = 0) -> torch.Generator:
+    return torch.Generator().manual_seed(seed)
+
+
+def clock() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def race(
+    title: str, runners: dict[str, Callable[[int], Any]], score: Callable[[Any], float], shown: str, repeats: int
+) -> None:
+    """Print each runner's median time and mean score, with a new seed for each repeat."""
+    seconds: dict[str, list[float]] = {name: [] for name in runners}
+    scores: dict[str, list[float]] = {name: [] for name in runners}
+    for seed in range(repeats):
+        for name, run in runners.items():
+            time.sleep(0.3)  # lets the last runner's threads stop spinning
+            start = clock()
+            result = run(seed)
+            seconds[name].append(clock() - start)
+            scores[name].append(score(result))
+    ours = statistics.median(seconds["rbf-torch"])
+    print(title)
+    for name, times in seconds.items():
+        median, mean_score = statistics.median(times), shown.format(statistics.fmean(scores[name]))
+        print(f"  {name:<14}{median:9.3f} s {median / ours:6.2f}×   {mean_score}", flush=True)
