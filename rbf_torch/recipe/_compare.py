@@ -13,7 +13,7 @@ from torch import Tensor
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import Rows, fit_ridge, refine, select, starting_centers
-from rbf_torch.nn import RBFLayer, RBFNetwork
+from rbf_torch.nn import RBFLayer, RBFNetwork, starting_gamma
 from rbf_torch.recipe._fit import as_rows
 from rbf_torch.recipe._settings import Settings
 
@@ -63,13 +63,15 @@ def compare(
 def _outcomes(rows: Rows, classify: bool, settings: Settings, sizes: Sequence[int], n_seeds: int) -> Iterator[Outcome]:
     training, test = rows.split(len(rows) // 5, classify, ops.seeded(settings.seed))
     distinct = len(ops.distinct_rows(training.x, max(sizes)))
+    # Ridge can gain a little from wider units still, with a huge β that no descent would reach.
+    gammas = [starting_gamma(training.x) * 2**power for power in range(8)]
 
     for size in sorted({min(size, distinct) for size in sizes}):
         chosen = select(
             training.x,
             training.y,
             n_centers=size,
-            gamma=settings.gamma,
+            gamma=settings.gamma or gammas,
             alpha=settings.alpha,
             generator=ops.seeded(settings.seed, size),
         )

@@ -1,6 +1,7 @@
 """The files that `rbf-torch compare` writes."""
 
 import io
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,11 +39,12 @@ class Comparison:
 
         def spread(values: pd.Series) -> str:
             mean = _rounded(values.mean(), 4)
-            return mean if len(values) == 1 else f"{mean} ± {_rounded(values.std(), 2)}"
+            return mean if len(values) == 1 else f"{mean} ± {_rounded(statistics.stdev(values), 2)}"
 
         rows = [["Centres", "Method", self._label, "Training objective", "Seconds"]]
         for (size, method), runs in self.results.groupby(["n_centers", "method"], sort=False):
-            rows.append([str(size), method, *(spread(runs[name]) for name in (self._metric, "objective", "seconds"))])
+            scores = [spread(runs[self._metric]), spread(runs["objective"])]
+            rows.append([str(size), method, *scores, f"{runs['seconds'].mean():.2f}"])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         rows.insert(1, ["-" * width for width in widths])
         return ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
