@@ -99,6 +99,17 @@ def as_rows(name: str, values: Any, width: int | None = None, *, first_row: int 
     return rows
 
 
+def as_items(name: str, values: Any, *, may_be_empty: bool = False) -> Tensor | list[Any]:
+    """Things to compare: a tensor if they came as an array of numbers, and otherwise a list."""
+    if isinstance(values, str) or not hasattr(values, "__iter__"):
+        raise InputError(f"{name} must be several items, not {values!r:.40}. Put it in a list.")
+    is_array = isinstance(values, Tensor) or (hasattr(values, "shape") and np.asarray(values).dtype.kind in "biuf")
+    items = as_tensor(name, values) if is_array else list(values)
+    if len(items) == 0 and not may_be_empty:
+        raise InputError(f"{name} is empty. Give it at least one item.")
+    return items
+
+
 def as_targets(y: Any, n_rows: int, width: int | None = None, *, first_row: int = 0) -> Tensor:
     """Finite targets of shape (n_rows, width). A vector is one output."""
     targets = as_floats("y", y)
@@ -111,6 +122,21 @@ def as_targets(y: Any, n_rows: int, width: int | None = None, *, first_row: int 
     if len(targets) != n_rows:
         raise InputError(f"x has {n_rows} rows but y has {len(targets)}. Give one target for each row.")
     return targets
+
+
+def as_class_numbers(y: Any, n_outputs: int) -> Tensor:
+    """Whole numbers (N,) from 0, with an output for each. A single output tells two classes apart."""
+    y, n_classes = as_tensor("y", y), max(n_outputs, 2)
+    if y.ndim == 0 or y.numel() != len(y):
+        raise InputError(f"y must be class numbers of shape (rows,), not {tuple(y.shape)}. Pass y.argmax(1).")
+    labels = y.long().flatten()
+    wrong = y.flatten()[(labels != y.flatten()) | (labels < 0) | (labels >= n_classes)]
+    if len(wrong):
+        raise InputError(
+            f"y holds {wrong[0].item()}, but with {n_outputs} output(s) the classes are numbered "
+            f"0 to {n_classes - 1}. Number them from 0, and give the network an output for each."
+        )
+    return labels
 
 
 def as_weights(sample_weight: Any, shape: tuple[int, ...], *, first_row: int = 0) -> Tensor:

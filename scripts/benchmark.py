@@ -23,7 +23,9 @@ from benchmark_training import peers, step
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 from sklearn.linear_model import RidgeCV
+from sklearn.metrics import accuracy_score
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
 import rbf_torch as rbf
@@ -123,6 +125,28 @@ def kmeans(options: argparse.Namespace) -> None:
         race(title, runners, float, "inertia {:,.0f}", options.repeats)
 
 
+def neighbors(options: argparse.Namespace) -> None:
+    for name, folder in {"letter": options.data, "fashion_mnist": options.fashion_mnist}.items():
+        if folder is None:
+            print(f"{name}: skipped, as its folder was not given")
+            continue
+        data = getattr(benchmark_data, name)(folder)
+        x, labels = torch.from_numpy(data.x).to(options.device), data.y.argmax(1)
+        for k in (1, 5):
+            ours = rbf.nearest_neighbors(x, torch.from_numpy(data.y), k=k)
+            theirs = KNeighborsClassifier(k, algorithm="brute").fit(data.x, labels)
+            runners = {
+                "rbf-torch": partial(_predicted, lambda x, model=ours: model(x).argmax(1).numpy(), data),
+                "scikit-learn": partial(_predicted, theirs.predict, data),
+            }
+            score = partial(accuracy_score, data.y_test.argmax(1))
+            race(f"Predicting {name} from the nearest {k}", runners, score, "accuracy {:.2%}", options.repeats)
+
+
+def _predicted(predict: Predictor, data: Split, _seed: int) -> np.ndarray:
+    return predict(data.x_test)
+
+
 def layer(options: argparse.Namespace) -> None:
     x, mu, upstream = (
         torch.randn(shape, generator=seeded(seed)).to(options.device)
@@ -185,7 +209,7 @@ def scale(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    benchmarks = {run.__name__: run for run in (peers, step, closed_form, kmeans, layer, scale)}
+    benchmarks = {run.__name__: run for run in (peers, step, closed_form, kmeans, neighbors, layer, scale)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, help="the folder with kin40k, pol, california and letter, as .csv.gz")
     parser.add_argument("--fashion-mnist", type=Path, help="the folder with Fashion-MNIST's four .gz files")

@@ -45,7 +45,7 @@ def fit_auto(device: str, data: Split) -> Fitted:
 
 
 def fit_svm(data: Split) -> Fitted:
-    """C and γ are chosen on a sample, as six fits to all rows would take half an hour."""
+    """C and γ are chosen on a sample, as six fits to all rows would take over an hour."""
     svm = (SVC if data.has_classes else partial(SVR, epsilon=0.05))(cache_size=2000)
     sample = np.random.default_rng(0).permutation(len(data.x))[:SVM_SEARCH_ROWS]
     grid = {"C": [3, 30], "gamma": np.array([1, 2, 4]) / data.x.var(0).sum()}

@@ -43,15 +43,32 @@ def parser() -> argparse.ArgumentParser:
     fit.add_argument("-o", "--output", type=Path, metavar="MODEL", help="the model file to write")
     fit.add_argument(
         "--method",
-        choices=["auto", "ridge", "gradient", "hybrid"],
+        choices=["auto", "ridge", "gradient", "hybrid", "logistic", "vote", "neighbors", "interpolate"],
+        metavar="M",
         default="auto",
         help="ridge: k-means centres and a closed-form head; gradient: Adam on everything; "
-        "hybrid: L-BFGS with a closed-form head; auto (the default): the best of them",
+        "hybrid: L-BFGS with a closed-form head; auto (the default): the best of those three; "
+        "logistic: k-means centres and a logistic head; vote, neighbors, interpolate: every row is a centre",
     )
     fit.add_argument(
         "--centers", type=_number_or("all", int, "a whole number"), metavar="N|all", help="how many centres"
     )
     _add_settings(fit)
+    fit.add_argument(
+        "--basis",
+        default="gaussian",
+        metavar="B",
+        help="gaussian (the default), truncated, laplacian, matern32, matern52, multiquadric, inverse_multiquadric, "
+        "inverse_quadratic, linear, cubic or thin_plate_spline",
+    )
+    fit.add_argument(
+        "--similarity",
+        metavar="S",
+        help="in place of a basis: cosine, neuron, or for a column of strings edit or hamming",
+    )
+    fit.add_argument("--penalty", default="l2", metavar="P", help="l2 (the default), or kernel for kernel ridge")
+    fit.add_argument("--neighbors", type=int, metavar="K", help="how many, with --method neighbors")
+    fit.add_argument("--degree", type=int, metavar="D", help="of the polynomial that --method interpolate adds")
 
     compare = command("compare", "Compare the closed form with gradient descent on a table, and plot the result.")
     _add_table(compare)
@@ -68,6 +85,7 @@ def parser() -> argparse.ArgumentParser:
         user_of_model.add_argument("model", type=Path, metavar="MODEL", help="a file that fit wrote")
         user_of_model.add_argument("table", type=Path, metavar="TABLE", help="a CSV file with the model's columns")
     predict.add_argument("-o", "--output", type=Path, metavar="CSV", help="default: standard output")
+    predict.add_argument("--probabilities", action="store_true", help="add a column for each class")
     for reporter in (fit, evaluate):
         reporter.add_argument("--json", action="store_true", help="print the result as JSON")
     return root

@@ -24,13 +24,18 @@ def fit(options: Namespace) -> None:
         n_centers=options.centers,
         gamma=options.gamma,
         alpha=options.alpha,
+        basis=options.basis,
+        similarity=options.similarity,
+        penalty=options.penalty,
+        neighbors=options.neighbors,
+        degree=options.degree,
         learning_rate=options.learning_rate,
         epochs=options.epochs,
         seed=options.seed,
         device=options.device,
     )
-    table = table_of(options)
-    settings.require_memory(len(table.x), table.n_classes or 1)
+    table = table_of(options, strings=settings.units.takes_strings)
+    settings.require_fitting(len(table.x), table.n_classes)
     describe(table)
     if settings.most_centers(len(table.x)) > 2 * MOST_CENTERS:
         note("This many centres may take minutes to hours, as time grows with their cube. --centers sets fewer.")
@@ -52,7 +57,7 @@ def fit(options: Namespace) -> None:
     except recipe.Interrupted as stop:
         result, output, interrupted = stop.best, output and _beside_any_model(output), True
     if output is not None:
-        TableModel.for_table(table, result.network, result.warp).save(output)
+        TableModel.for_table(table, result.network, result.warp, result.calibration).save(output)
 
     summary = {
         "task": table.target.kind,
@@ -62,6 +67,7 @@ def fit(options: Namespace) -> None:
         "n_centers": result.network.layer.n_centers,
         "gamma": result.gamma,
         "alpha": result.alpha,
+        "neighbors": getattr(result.network, "k", None),
         "held_out": result.held_out and dataclasses.asdict(result.held_out.in_units(unit)),
         "left_out": table.left_out,
         "model": output and str(output),
@@ -91,14 +97,22 @@ def _beside_any_model(path: Path) -> Path:
 
 def _print_summary(summary: dict[str, Any]) -> None:
     say(f"Task: {summary['task']} of {summary['target']}")
-    gamma = f"gamma {summary['gamma']:.4g}" if summary["method"] == "ridge" else "learned widths"
-    alpha = f", alpha {summary['alpha']:.4g}" if summary["alpha"] or summary["method"] != "gradient" else ""
-    say(f"Chosen: {summary['n_centers']:,} centres, {gamma}{alpha} ({summary['method']})")
+    chosen = [f"{summary['n_centers']:,} centres"]
+    if summary["neighbors"]:
+        chosen.append(f"the nearest {summary['neighbors']:,}")
+    if summary["gamma"]:
+        chosen.append(
+            "learned widths" if summary["method"] in ("hybrid", "gradient") else f"gamma {summary['gamma']:.4g}"
+        )
+    if summary["alpha"] or summary["method"] == "ridge":
+        chosen.append(f"alpha {summary['alpha']:.4g}")
+    say(f"Chosen: {', '.join(chosen)} ({summary['method']})")
     if held_out := summary["held_out"]:
         is_accuracy = held_out["metric"] == "accuracy"
         say(f"Held-out {'accuracy' if is_accuracy else 'RMSE'} on {held_out['rows']:,} rows:")
         for name, key in [("RBF network", "network"), ("linear baseline", "linear"), ("constant baseline", "constant")]:
-            say(f"  {name:<19}{f'{held_out[key]:.1%}' if is_accuracy else amount(held_out[key]):>10}")
+            if held_out[key] is not None:
+                say(f"  {name:<19}{f'{held_out[key]:.1%}' if is_accuracy else amount(held_out[key]):>10}")
     else:
         say("There are too few rows to hold some out for a score.")
     saved = f"Saved to {summary['model']}." if summary["model"] else "Add -o MODEL to save it."

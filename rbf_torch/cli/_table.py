@@ -3,10 +3,10 @@
 from argparse import Namespace
 
 from rbf_torch.cli._terminal import listed, note
-from rbf_torch.tables import Classes, PreparedTable, TextColumn, open_table
+from rbf_torch.tables import Classes, PreparedTable, StringColumn, TextColumn, open_table
 
 
-def table_of(options: Namespace) -> PreparedTable:
+def table_of(options: Namespace, *, strings: bool = False) -> PreparedTable:
     return open_table(
         options.table,
         options.target,
@@ -14,6 +14,7 @@ def table_of(options: Namespace) -> PreparedTable:
         task=options.task,
         drop=options.drop,
         header=not options.no_header,
+        strings=strings,
     )
 
 
@@ -21,10 +22,10 @@ def describe(table: PreparedTable) -> None:
     text = [
         f"{feature.name} ({feature.width} categories)" for feature in table.features if isinstance(feature, TextColumn)
     ]
-    note(
-        f"Read {len(table.x):,} rows. Numeric columns: {len(table.features) - len(text):,}. "
-        f"Text columns: {listed(text) or 'none'}."
-    )
+    columns = f"Numeric columns: {len(table.features) - len(text):,}. Text columns: {listed(text) or 'none'}."
+    if isinstance(table.features[0], StringColumn):
+        columns = f"Column {table.features[0].name} is compared as whole strings."
+    note(f"Read {len(table.x):,} rows. {columns}")
     if table.left_out:
         note(f"Left out: {listed(f'{name} ({reason})' for name, reason in table.left_out.items())}.")
     if table.rows_without_target:

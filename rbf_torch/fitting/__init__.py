@@ -1,22 +1,35 @@
-"""Networks joined with solvers: the closed-form head, and the choice of M, γ and λ."""
+"""Networks joined with solvers: heads, models of all the rows, the choice of M, γ and λ, and calibration."""
 
+from rbf_torch.fitting._calibration import Calibration, calibrate
 from rbf_torch.fitting._candidates import Score
+from rbf_torch.fitting._logistic import LogisticFit, fit_logistic
 from rbf_torch.fitting._refine import Refinement, refine
-from rbf_torch.fitting._ridge import RidgeFit, cross_validated_alpha, fit_ridge
+from rbf_torch.fitting._ridge import RidgeFit, fit_ridge, left_out_outputs
+from rbf_torch.fitting._row_models import interpolant, interpolate, nearest_neighbors, neighbor_gamma, uniform_vote
 from rbf_torch.fitting._rows import Rows
-from rbf_torch.fitting._select import MOST_CENTERS, Selection, fit_network, select, starting_centers
+from rbf_torch.fitting._select import MOST_CENTERS, Selection, fit_network, select
+from rbf_torch.fitting._units import Units
 
 __all__ = [
     "MOST_CENTERS",
+    "Calibration",
+    "LogisticFit",
     "Refinement",
     "RidgeFit",
     "Rows",
     "Score",
     "Selection",
-    "cross_validated_alpha",
+    "Units",
+    "calibrate",
+    "fit_logistic",
     "fit_network",
     "fit_ridge",
+    "interpolant",
+    "interpolate",
+    "left_out_outputs",
+    "nearest_neighbors",
+    "neighbor_gamma",
     "refine",
     "select",
-    "starting_centers",
+    "uniform_vote",
 ]

@@ -1,4 +1,4 @@
-"""Validation errors of Gaussian networks that share one set of centres."""
+"""Validation errors of networks that share one set of centres."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rbf_torch import ops
 from rbf_torch.fitting._ridge import alphas_to_score
 from rbf_torch.fitting._rows import Rows
+from rbf_torch.fitting._units import Units
 from rbf_torch.solvers import NormalEquations, RidgePath, systems_that_fit
 
 
@@ -36,6 +36,7 @@ class Validation:
     held_out: Rows | None  # None means leave-one-out on the fitted rows
     classify: bool
     alpha: float | str | Sequence[float] | Tensor
+    units: Units
 
     def scores(self, centers: Tensor, gammas: Sequence[float]) -> list[Score]:
         """One pass over the distances serves all widths, and one factorisation all values of λ."""
@@ -48,12 +49,19 @@ class Validation:
         return scores
 
     def _summed(self, centers: Tensor, gammas: Sequence[float]) -> dict[float, NormalEquations]:
-        systems = {gamma: NormalEquations(len(centers), self.fitted.y.shape[1], centers.device) for gamma in gammas}
+        systems = {gamma: self._equations(centers, gamma) for gamma in gammas}
         for tile in self.fitted.tiles(max(centers.shape), centers.device):
-            r2 = ops.squared_distances(tile.x, centers)
+            shared = self.units.shared(tile.x, centers)
             for gamma, equations in systems.items():
-                equations.add(ops.gaussian_of_squared(r2, gamma), tile.y, tile.weights)
+                equations.add(self.units.activations(shared, centers, gamma), tile.y, tile.weights)
         return systems
+
+    def _equations(self, centers: Tensor, gamma: float) -> NormalEquations:
+        kernel = self._activations(centers, centers, gamma) if self.units.penalty == "kernel" else None
+        return NormalEquations(len(centers), self.fitted.y.shape[1], centers.device, penalty=kernel)
+
+    def _activations(self, x: Tensor, centers: Tensor, gamma: float) -> Tensor:
+        return self.units.activations(self.units.shared(x, centers), centers, gamma)
 
     def _path_scores(self, centers: Tensor, gamma: float, path: RidgePath) -> list[Score]:
         alphas = alphas_to_score(self.alpha, path, centers.dtype)
@@ -61,7 +69,7 @@ class Validation:
         solution = None if self.held_out is None else path.solve(alphas)
         squares, misses = torch.zeros_like(alphas), torch.zeros_like(alphas)
         for tile in rows.tiles(max(*centers.shape, len(alphas) * rows.y.shape[1] // 4), centers.device):
-            z = ops.gaussian(tile.x, centers, centers.new_full((1, 1), gamma))
+            z = self._activations(tile.x, centers, gamma)
             if solution is None:
                 predictions = path.leave_one_out(z, tile.y, tile.weights, alphas)
             else:

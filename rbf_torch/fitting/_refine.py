@@ -1,6 +1,5 @@
 """Variable projection: L-BFGS on a layer's parameters, with the head solved in closed form at each step."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,8 @@ from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
 from rbf_torch.fitting._ridge import alphas_to_score, cross_validated_alpha, fit_ridge, set_head
 from rbf_torch.fitting._rows import Rows
-from rbf_torch.nn import RBFNetwork
+from rbf_torch.fitting._streams import in_float64
+from rbf_torch.nn import RBFLayer, RBFNetwork, RowNetwork
 from rbf_torch.solvers import NormalEquations, require_memory
 
 
@@ -62,6 +62,8 @@ def refine(
     checks.require_choice("criterion", criterion, ["error", "evidence"])
     if criterion == "evidence" and alpha == 0:
         raise InputError("The evidence is not defined at alpha=0. Use a positive alpha, or criterion='error'.")
+    if not isinstance(network.layer, RBFLayer) or isinstance(network, RowNetwork):
+        raise InputError("refine moves the centres of a plain RBFNetwork with an RBFLayer. Use fit_ridge for this one.")
     if not any(parameter.requires_grad for parameter in network.layer.parameters()):
         raise InputError("Every parameter of the layer is frozen, so there is nothing to refine. Use fit_ridge.")
     head = network.head
@@ -103,7 +105,7 @@ class _Objective:
 
     def __init__(self, network: RBFNetwork, rows: Rows, alpha: float | str, evidence: bool) -> None:
         self._dtype, self._device = network.head.weight.dtype, ops.solving_device(network.head.weight.device)
-        self.network = copy.deepcopy(network).to(self._device).double()
+        self.network = in_float64(network)
         self._rows, self._alpha, self._evidence = rows, alpha, evidence
 
     @torch.no_grad()

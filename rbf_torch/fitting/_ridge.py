@@ -1,7 +1,6 @@
 """The closed-form fit of a network's head."""
 
-import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +9,11 @@ from torch import Tensor
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError, warn
+from rbf_torch.fitting._kernel_penalty import center_kernel, full_kernel_path, kernel_sign
 from rbf_torch.fitting._rows import Rows
-from rbf_torch.nn import RBFNetwork
-from rbf_torch.solvers import NormalEquations, RidgePath, require_memory
+from rbf_torch.fitting._streams import Batches, activations, as_batches, in_float64, warn_of_rounding
+from rbf_torch.nn import RBFLayer, RBFNetwork
+from rbf_torch.solvers import KernelPath, NormalEquations, RidgePath, require_memory
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,11 @@ class RidgeFit:
 
 def fit_ridge(
     network: RBFNetwork,
-    x: Tensor | Iterable[Sequence[Tensor]],
+    x: Any,
     y: Tensor | None = None,
     *,
     alpha: float | str | Sequence[float] | Tensor = "auto",
+    penalty: str = "l2",
     sample_weight: Tensor | None = None,
     cv: str = "auto",
 ) -> RidgeFit:
@@ -38,10 +40,12 @@ def fit_ridge(
 
     Args:
         network: Its head is set in place. Its layer is left as it is.
-        x: Rows (N, d), or an iterable of (x, y) or (x, y, sample_weight) batches.
+        x: Rows (N, d), the items of a `SimilarityLayer`, or an iterable of (x, y) or (x, y, sample_weight) batches.
         y: Targets (N, out), or (N,) for one output.
         alpha: λ, several values to choose from, or "auto" for a wide path. All are scored from one
             factorisation. At λ = 0 a singular system gets its minimum-norm solution.
+        penalty: "l2" is λ‖β‖². "kernel" is λ·βᵀKβ, where K holds the centres' activations at the centres.
+            If the centres are the rows, that is kernel ridge: β = (K + λI)⁻¹y.
         sample_weight: (N,) weights of the squared errors.
         cv: "loo" is exact leave-one-out, and takes a second pass over the rows. "gcv" is generalised
             cross-validation, which needs none. "auto" takes "loo" where it is cheap or rows are few.
@@ -56,9 +60,10 @@ def fit_ridge(
     """
     checks.require_alpha(alpha)
     checks.require_choice("cv", cv, ["auto", "loo", "gcv"])
+    checks.require_choice("penalty", penalty, ["l2", "kernel"])
     head = network.head
     require_memory(head.in_features, head.out_features, head.weight.device)
-    batches = _as_batches(x, y, sample_weight)
+    batches = as_batches(x, y, sample_weight)
     one_shot = isinstance(batches, Iterator)
     if cv == "loo" and one_shot:
         raise InputError(
@@ -66,21 +71,26 @@ def fit_ridge(
         )
 
     with torch.no_grad(), ops.without_autocast(head.weight.device):
-        path, probes = _factorize(network, batches)
-        alphas = alphas_to_score(alpha, path, head.weight.dtype)
-        if cv == "auto":
-            cv = _choose_cv(path, one_shot, choosing=len(alphas) > 1)
-        errors = _errors(network, batches, path, alphas, cv)
+        # K's small eigenvalues are divided by, and would be all rounding in float32.
+        solved = in_float64(network) if penalty == "kernel" else network
+        path: KernelPath | RidgePath | None = None
+        if penalty == "kernel" and y is not None:
+            path = full_kernel_path(solved, batches, x, head.weight.dtype)
+        if not isinstance(path, KernelPath):
+            path, probes = factorize(solved, batches, penalty)
+            alphas = alphas_to_score(alpha, path, head.weight.dtype)
+            cv = _choose_cv(path, one_shot, choosing=len(alphas) > 1) if cv == "auto" else cv
+            errors = _errors(solved, batches, path, alphas, cv)
+        else:
+            probes = getattr(network.layer, "mu", head.weight[:0])[:: 1 + head.in_features // 256]
+            alphas, cv = alphas_to_score(alpha, path, head.weight.dtype), "loo"
+            errors = path.leave_one_out_errors(alphas)
         best = int(errors.argmin())
         set_head(network, path, alphas[best])
-        rounding = _rounding_error(network, probes)
+        spread = float(path.y_squares / (path.total_weight * head.out_features)) ** 0.5
+        cures = "Use float64 (network.double(), then fit again), a smaller gamma or a larger alpha."
+        warn_of_rounding(network, probes, spread, cures)
 
-    spread = float(path.y_squares / (path.total_weight * head.out_features)) ** 0.5
-    if rounding > 1e-3 * spread > 0:
-        warn(
-            f"Rounding in {head.weight.dtype} moves this network's predictions by up to {rounding:.1g}. "
-            "Use float64 (network.double(), then fit again), a smaller gamma or a larger alpha."
-        )
     if isinstance(alpha, str) and spread > 0 and best in (0, len(alphas) - 1):
         advice = (
             f"A smaller one would be lost to rounding in {head.weight.dtype}: try a larger gamma, or more centres."
@@ -96,19 +106,33 @@ def cross_validated_alpha(network: RBFNetwork, rows: Rows) -> float:
     """The λ that `fit_ridge` would choose. It leaves the head as it is, and does not warn."""
     batches = [(rows.x, rows.y, rows.weights)]
     with ops.without_autocast(network.head.weight.device):
-        path, _ = _factorize(network, batches)
+        path, _ = factorize(network, batches)
         alphas = path.alphas(network.head.weight.dtype)
         return float(alphas[_errors(network, batches, path, alphas, _choose_cv(path, False, choosing=True)).argmin()])
 
 
-def set_head(network: RBFNetwork, path: RidgePath, alpha: Tensor) -> None:
+@torch.no_grad()
+def left_out_outputs(network: RBFNetwork, rows: Rows, alpha: float, penalty: str) -> Tensor:
+    """The outputs (N, out) at each row, of a ridge head that is fitted on all the others."""
+    batches = [(rows.x, rows.y, rows.weights)]
+    path, _ = factorize(network, batches, penalty)
+    alphas = alphas_to_score(alpha, path, network.layer.dtype)
+    tiles = activations(network, batches)
+    return torch.cat([path.leave_one_out(tile.x, tile.y, tile.weights, alphas)[:, 0] for _, tile in tiles])
+
+
+def set_head(network: RBFNetwork, path: RidgePath | KernelPath, alpha: Tensor) -> None:
     head, (beta, bias) = network.head, path.solve(alpha[None])
+    if isinstance(path, KernelPath):
+        beta = beta * kernel_sign(network.layer)
     head.weight.copy_(beta[:, 0].mT.to(head.weight.dtype))
     if head.bias is not None:
         head.bias.copy_(bias[0].to(head.bias.dtype))
 
 
-def alphas_to_score(alpha: float | str | Sequence[float] | Tensor, path: RidgePath, dtype: torch.dtype) -> Tensor:
+def alphas_to_score(
+    alpha: float | str | Sequence[float] | Tensor, path: RidgePath | KernelPath, dtype: torch.dtype
+) -> Tensor:
     if isinstance(alpha, str):
         return path.alphas(dtype)
     return torch.as_tensor(alpha, dtype=torch.float64, device="cpu").flatten().unique().to(path.vectors.device)
@@ -127,60 +151,26 @@ def _choose_cv(path: RidgePath, one_shot: bool, *, choosing: bool) -> str:
     return "loo" if (few_rows or cheap) and not one_shot else "gcv"
 
 
-def _as_batches(x: Any, y: Tensor | None, sample_weight: Tensor | None) -> Iterable[Sequence[Any]]:
-    if y is not None:
-        return [(x, y, sample_weight)]
-    if hasattr(x, "shape") or not hasattr(x, "__iter__"):
-        raise InputError("y is missing. Pass targets, or make x an iterable of (x, y) batches.")
-    if sample_weight is not None:
-        raise InputError("With batches, weights go into each batch: (x, y, sample_weight).")
-    return x
-
-
-def _tiles(network: RBFNetwork, batches: Iterable[Sequence[Any]], width: int) -> Iterator[Rows]:
-    """Checked rows on the network's device, for work that makes `width` numbers from each."""
-    device, seen = network.head.weight.device, 0
-    for batch in batches:
-        if not isinstance(batch, Sequence) or len(batch) not in (2, 3):
-            raise InputError("Each batch must be a tuple (x, y) or (x, y, sample_weight).")
-        if getattr(batch[0], "shape", None) == (0, network.layer.in_features):
-            continue
-        x = checks.as_rows("x", batch[0], network.layer.in_features, first_row=seen)
-        y = checks.as_targets(batch[1], len(x), network.head.out_features, first_row=seen)
-        weights = (
-            None if len(batch) == 2 or batch[2] is None else checks.as_weights(batch[2], (len(x),), first_row=seen)
-        )
-        yield from Rows(x, y, weights).tiles(max(width, x.shape[1]), device)
-        seen += len(x)
-    if seen == 0:
-        raise InputError("x has no rows. Give it at least one.")
-
-
-def _factorize(network: RBFNetwork, batches: Iterable[Sequence[Any]]) -> tuple[RidgePath, Tensor]:
-    """The factorised system, and some rows from all over the data to check the result on."""
-    head = network.head
-    equations = NormalEquations(head.in_features, head.out_features, head.weight.device, bias=head.bias is not None)
-    probes = network.layer.mu[:0]
-    for tile in _tiles(network, batches, head.in_features):
-        equations.add(network.layer(tile.x), tile.y, tile.weights)
-        probes = torch.cat([probes[:: 1 + len(probes) // 256], tile.x[:: 1 + len(tile.x) // 64].to(probes.dtype)])
+def factorize(network: RBFNetwork, batches: Batches, penalty: str = "l2") -> tuple[RidgePath, Tensor]:
+    """The factorised system, and for an `RBFLayer` some rows from all over the data to check the result on."""
+    head, layer = network.head, network.layer
+    kernel = center_kernel(layer) if penalty == "kernel" else None
+    equations = NormalEquations(
+        head.in_features, head.out_features, layer.device, bias=head.bias is not None, penalty=kernel
+    )
+    probes = getattr(layer, "mu", head.weight)[:0]
+    for x, tile in activations(network, batches):
+        equations.add(tile.x, tile.y, tile.weights)
+        if isinstance(layer, RBFLayer):
+            probes = torch.cat([probes[:: 1 + len(probes) // 256], x[:: 1 + len(x) // 64].to(probes.dtype)])
     return equations.factorize(), probes
 
 
-def _errors(network: RBFNetwork, batches: Iterable[Sequence[Any]], path: RidgePath, alphas: Tensor, cv: str) -> Tensor:
+def _errors(network: RBFNetwork, batches: Batches, path: RidgePath, alphas: Tensor, cv: str) -> Tensor:
     if cv == "gcv":
         return path.generalized_errors(alphas)
-    head, totals = network.head, torch.zeros_like(alphas)
-    for tile in _tiles(network, batches, max(head.in_features, len(alphas) * head.out_features)):
-        predictions = path.leave_one_out(network.layer(tile.x), tile.y, tile.weights, alphas)
+    totals = torch.zeros_like(alphas)
+    for _, tile in activations(network, batches, len(alphas) * network.head.out_features):
+        predictions = path.leave_one_out(tile.x, tile.y, tile.weights, alphas)
         totals += tile.total((predictions - tile.y.to(alphas.device)[:, None]).square_().mean(-1))
     return totals / path.total_weight
-
-
-def _rounding_error(network: RBFNetwork, probes: Tensor) -> float:
-    """The most that the network's dtype moves a prediction. `forward` cannot check this and still compile."""
-    if network.head.weight.dtype == torch.float64:
-        return 0.0
-    device = ops.solving_device(probes.device)
-    exact = copy.deepcopy(network).to(device).double().predict(probes.to(device).double())
-    return float((network.predict(probes).to(device) - exact).abs().max())

@@ -12,9 +12,10 @@ from rbf_torch import checks, ops
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting._candidates import Score, Validation
 from rbf_torch.fitting._ridge import fit_ridge
-from rbf_torch.fitting._rows import Rows
-from rbf_torch.nn import RBFLayer, RBFNetwork, starting_gamma
-from rbf_torch.solvers import quick_centers, require_memory
+from rbf_torch.fitting._rows import Rows, checked_rows
+from rbf_torch.fitting._units import Units
+from rbf_torch.nn import RBFNetwork
+from rbf_torch.solvers import require_memory
 
 MOST_CENTERS = 2048  # in a search with no `n_centers`
 _LEAVE_ONE_OUT_ROWS = 5_000
@@ -45,30 +46,37 @@ class Selection:
 
 
 def select(
-    x: Tensor,
+    x: Any,
     y: Tensor,
     *,
     n_centers: int | str | Sequence[int | str] | None = None,
     gamma: float | Sequence[float] | Tensor | None = None,
     alpha: float | str | Sequence[float] | Tensor = "auto",
     task: str = "regression",
+    basis: str | Callable[[Tensor], Tensor] = "gaussian",
+    similarity: str | None = None,
+    penalty: str = "l2",
     max_centers: int = MOST_CENTERS,
     sample_weight: Tensor | None = None,
     generator: torch.Generator | None = None,
     progress: Callable[[Score], None] | None = None,
 ) -> Selection:
-    """Choose M, γ and λ of a Gaussian network together, and fit the winner on all rows.
+    """Choose M, γ and λ together, and fit the winner on all rows.
 
     Up to 5,000 rows are validated by exact leave-one-out, and more on a held-out fifth. Regression ranks
     by mean squared error. Classification ranks by the error rate, and breaks ties by squared error.
 
     Args:
-        x: Rows (N, d), with columns on like scales. The network takes their dtype and device.
+        x: Rows (N, d), with columns on like scales. The network takes their device and dtype, or
+            float64 under the kernel penalty.
         y: Targets (N,) or (N, out). For classification, labels (N,) or one-hot rows (N, classes).
         n_centers: Values of M, where "all" means every row. None doubles M while that helps.
         gamma: Values of γ. None walks in factors of 2 from 1 / (sum of the columns' variances).
         alpha: Values of λ, or "auto" for a wide path.
         task: "regression" or "classification".
+        basis, penalty: As in `RBFLayer` and `fit_ridge`.
+        similarity: In place of a basis: "cosine", "neuron", or for a list of strings "edit" or "hamming",
+            which give exp(−γ·distance) from medoids.
         max_centers: Where the doubling of M ends.
         sample_weight: (N,) weights, for the centres, the fit and the scores.
         generator: The source of randomness.
@@ -79,21 +87,29 @@ def select(
     >>> chosen.n_centers, chosen.gamma, chosen.alpha, len(chosen.scores)
     (16, 1.0, 1e-06, 8)
     """
-    checks.require_choice("task", task, ["regression", "classification"])
+    units = Units(basis, similarity, penalty)
     checks.require_alpha(alpha)
     if gamma is not None:
         checks.require_gamma(gamma)
-    rows, classes = _as_rows(x, y, sample_weight, task == "classification")
+    if units.takes_strings and not isinstance(x, Tensor):
+        x = ops.code_points(checks.as_items("x", x)).double()
+    rows, classes = checked_rows(x, y, task, sample_weight)
+    if penalty == "kernel":  # K's small eigenvalues would be all rounding in float32
+        rows = Rows(rows.x.to(ops.wide_dtype(rows.x.device)), rows.y, rows.weights)
+    if len(rows) < 2:
+        raise InputError("Validation needs at least 2 rows, and x has 1. Add rows.")
     sizes = _sizes(n_centers, max_centers, rows)
 
     with torch.no_grad(), ops.without_autocast(rows.x.device):
-        validation = _validation(rows, classes is not None, alpha, sizes, generator)
+        validation = Validation(*_split(rows, classes is not None, sizes, generator), classes is not None, alpha, units)
         fitted = validation.fitted
-        start = starting_gamma(fitted.x, fitted.weights)
+        start = units.starting_gamma(fitted)
+        if gamma is None and not units.has_width:
+            gamma = start
         scores: list[Score] = []
         winners: list[tuple[Score, int | str, Tensor]] = []
         for size in sizes:
-            centers = starting_centers(fitted, size, generator)
+            centers = units.centers(fitted, size, generator)
             if gamma is None:
                 tried = _walk_gamma(validation, centers, start, winners[-1][0].gamma if winners else None)
             else:
@@ -107,7 +123,7 @@ def select(
                 break
 
     best, size, centers = min(winners, key=lambda winner: winner[0].rank)
-    network = fit_network(rows, size, best.gamma, best.alpha, start=centers, generator=generator)
+    network = fit_network(rows, size, best.gamma, best.alpha, units, start=centers, generator=generator)
     return Selection(network, best, scores, classes)
 
 
@@ -116,39 +132,16 @@ def fit_network(
     n_centers: int | str,
     gamma: float,
     alpha: float,
+    units: Units,
     *,
     start: Tensor | None = None,
     generator: torch.Generator | None = None,
 ) -> RBFNetwork:
-    """A Gaussian network with settled M, γ and λ. k-means goes on from `start` if that has M centres."""
-    layer = RBFLayer.from_centers(starting_centers(rows, n_centers, generator, start), gamma=gamma)
+    """A network with settled M, γ and λ. k-means goes on from `start` if that has M centres."""
+    layer = units.layer(units.centers(rows, n_centers, generator, start), gamma)
     network = RBFNetwork(layer, rows.y.shape[1])
-    fit_ridge(network, rows.x, rows.y, alpha=alpha, sample_weight=rows.weights, cv="gcv")
+    fit_ridge(network, rows.x, rows.y, alpha=alpha, penalty=units.penalty, sample_weight=rows.weights, cv="gcv")
     return network
-
-
-def _as_rows(x: Any, y: Any, sample_weight: Any, classify: bool) -> tuple[Rows, Tensor | None]:
-    x = checks.as_rows("x", x)
-    targets, classes = checks.as_targets(y, len(x)).to(x.device), None
-    if classify:
-        if targets.shape[1] == 1:
-            classes, labels = checks.as_tensor("y", y).to(x.device).flatten().unique(return_inverse=True)
-        elif (targets > 0).sum(1).eq(1).all():
-            classes, labels = torch.arange(targets.shape[1], device=x.device), targets.argmax(1)
-        else:
-            raise InputError("For classification, y must be labels of shape (rows,), or have one 1 in each row.")
-        if (labels == labels[0]).all():
-            raise InputError(f"y has a single class, {classes[labels[0]].item()}. Add rows of another class.")
-        require_memory(1, len(classes), x.device)
-        targets = Rows.of_classes(x, labels, len(classes)).y
-    rows = Rows(x, targets)
-    if sample_weight is not None:
-        weights = checks.as_weights(sample_weight, (len(x),)).to(x)
-        checks.require_some_weight(weights.sum())
-        rows = Rows(x, targets, weights)[weights > 0]
-    if len(rows) < 2:
-        raise InputError("Validation needs at least 2 rows, and x has 1. Add rows.")
-    return rows, classes
 
 
 def _sizes(n_centers: Any, max_centers: int, rows: Rows) -> list[int | str]:
@@ -174,28 +167,15 @@ def _sizes(n_centers: Any, max_centers: int, rows: Rows) -> list[int | str]:
     return [*sorted({min(int(size), distinct) for size in counts}), *(["all"] if "all" in asked else [])]
 
 
-def _validation(
-    rows: Rows, classify: bool, alpha: Any, sizes: list[int | str], generator: torch.Generator | None
-) -> Validation:
+def _split(
+    rows: Rows, classify: bool, sizes: list[int | str], generator: torch.Generator | None
+) -> tuple[Rows, Rows | None]:
     if len(rows) <= _LEAVE_ONE_OUT_ROWS:
-        return Validation(rows, None, classify, alpha)
+        return rows, None
     fitted, held_out = rows.split(min(len(rows) // 5, _MOST_VALIDATION_ROWS), classify, generator)
     if isinstance(sizes[-1], int):
         fitted = fitted[: max(_MOST_SEARCH_ROWS, 10 * sizes[-1])]
-    return Validation(fitted, held_out, classify, alpha)
-
-
-def starting_centers(
-    rows: Rows, size: int | str, generator: torch.Generator | None, start: Tensor | None = None
-) -> Tensor:
-    """k-means centres, which go on from `start` if that has as many, or else all the distinct rows there are."""
-    if isinstance(size, str):
-        return rows.x
-    distinct = ops.distinct_rows(rows.x, size + 1)
-    if len(distinct) <= size:
-        return rows.x[distinct]
-    init = start if start is not None and len(start) == size else "k-means++"
-    return quick_centers(rows.x, size, init=init, sample_weight=rows.weights, generator=generator)
+    return fitted, held_out
 
 
 def _walk_gamma(validation: Validation, centers: Tensor, start: float, previous: float | None) -> list[Score]:

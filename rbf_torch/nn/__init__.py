@@ -1,7 +1,25 @@
-"""The modules: a layer of radial units, that layer with a linear head, and a warp of the columns in front."""
+"""The modules: layers of radial units or of similarities, networks of them, and a warp of the columns in front."""
 
+from rbf_torch.nn import similarity
+from rbf_torch.nn._bases import BASES, basis_of
 from rbf_torch.nn._layer import RBFLayer, starting_gamma
 from rbf_torch.nn._network import RBFNetwork
+from rbf_torch.nn._row_networks import Interpolant, NearestNeighbors, RowNetwork
+from rbf_torch.nn._similarity_layer import SIMILARITIES, STRING_SIMILARITIES, SimilarityLayer
 from rbf_torch.nn._warp import ColumnWarp
 
-__all__ = ["ColumnWarp", "RBFLayer", "RBFNetwork", "starting_gamma"]
+__all__ = [
+    "BASES",
+    "SIMILARITIES",
+    "STRING_SIMILARITIES",
+    "ColumnWarp",
+    "Interpolant",
+    "NearestNeighbors",
+    "RBFLayer",
+    "RBFNetwork",
+    "RowNetwork",
+    "SimilarityLayer",
+    "basis_of",
+    "similarity",
+    "starting_gamma",
+]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
+from rbf_torch.nn._bases import BASES, basis_of
 from rbf_torch.solvers import quick_centers, random_centers
 
 # For each layout, whether γ varies over centres and over features.
@@ -37,7 +38,8 @@ class RBFLayer(nn.Module):
         gamma: The widths: a number, or a tensor that fits the layout. If None, they are 1 / d until
             `initialize` sees data.
         widths: One γ for the layer ("shared"), or one for each "center", "feature" or "center_feature".
-        basis: "gaussian", or a function of the scaled squared distance.
+        basis: "gaussian", "truncated", "laplacian", "matern32", "matern52", "multiquadric", "inverse_multiquadric",
+            "inverse_quadratic", "linear", "cubic", "thin_plate_spline", or a function of the scaled squared distance.
         normalize: Make each row's activations sum to 1.
         projection: Learn a (d, d) map of both x and μ, which starts as the identity: a learned metric.
 
@@ -69,7 +71,7 @@ class RBFLayer(nn.Module):
         checks.require_count("n_centers", n_centers)
         checks.require_choice("widths", widths, _WIDTHS)
         if not callable(basis):
-            checks.require_choice("basis", basis, ["gaussian"])
+            checks.require_choice("basis", basis, BASES)
         self.in_features, self.n_centers = int(in_features), int(n_centers)
         self.widths, self.basis, self.normalize = widths, basis, normalize
 
@@ -96,6 +98,14 @@ class RBFLayer(nn.Module):
         with torch.no_grad():
             layer.mu.copy_(centers)
         return layer
+
+    @property
+    def device(self) -> torch.device:
+        return self.mu.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.mu.dtype
 
     @property
     def gamma(self) -> Tensor:
@@ -133,7 +143,7 @@ class RBFLayer(nn.Module):
             generator: The source of randomness.
         """
         x = checks.as_floats("x", x)
-        self._require_width(x)
+        self.require_width(x)
         x = checks.as_rows("x", x.reshape(-1, self.in_features))
         if gamma is None and self._given_log_gamma is None:
             gamma = starting_gamma(x if self.projection is None else x @ self.projection.to(x).mT)
@@ -143,24 +153,25 @@ class RBFLayer(nn.Module):
             self.log_gamma.copy_(log_gamma)
         return self
 
-    def forward(self, x: Tensor) -> Tensor:
-        self._require_width(x)
+    def forward(self, x: Tensor, *, keep_ratios: bool = False) -> Tensor:
+        """The activations. `keep_ratios` scales up a row of Gaussians that would underflow, to about 10⁻¹²."""
+        self.require_width(x)
         dtype = self._working_dtype
-        projection = None if self.projection is None else self.projection.to(dtype)
-        if callable(self.basis):
-            z = self.basis(ops.squared_distances(x, self.mu.to(dtype), self.gamma, projection))
-            if self.normalize:
-                total = z.sum(-1, keepdim=True)
-                z = z / torch.where(total == 0, 1.0, total)
-        else:
-            z = ops.gaussian(x, self.mu.to(dtype), self.gamma, projection, normalize=self.normalize)
-        return z.to(self.mu.dtype)
+        geometry = self.mu.to(dtype), self.gamma, None if self.projection is None else self.projection.to(dtype)
+        if self.basis == "gaussian":
+            return ops.gaussian(x, *geometry, normalize=self.normalize, keep_ratios=keep_ratios).to(self.dtype)
+        basis = basis_of(self.basis)
+        z = basis.profile((ops.precise_squared_distances if basis.takes_root else ops.squared_distances)(x, *geometry))
+        if self.normalize:
+            total = z.sum(-1, keepdim=True)
+            z = z / torch.where(total == 0, 1.0, total)
+        return z.to(self.dtype)
 
     def weighted_sum(self, x: Tensor, weight: Tensor) -> Tensor:
         """`self(x) @ weight.T` for x (N, d) and weight (out, M), with a faster backward pass but no second one."""
-        if callable(self.basis) or x.ndim != 2:
+        if self.basis != "gaussian" or x.ndim != 2:
             return self(x) @ weight.mT
-        self._require_width(x)
+        self.require_width(x)
         dtype = self._working_dtype
         projection = None if self.projection is None else self.projection.to(dtype)
         return ops.gaussian_sum(
@@ -179,7 +190,7 @@ class RBFLayer(nn.Module):
         """Distances need at least float32, even in a layer that is stored in half precision."""
         return torch.float64 if self.mu.dtype == torch.float64 else torch.float32
 
-    def _require_width(self, x: Tensor) -> None:
+    def require_width(self, x: Tensor) -> None:
         if x.ndim == 0 or x.shape[-1] != self.in_features:
             raise InputError(
                 f"x must have shape (..., {self.in_features}), as the layer has in_features={self.in_features}, "

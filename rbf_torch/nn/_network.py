@@ -1,17 +1,21 @@
-"""The layer with a linear head."""
+"""A layer with a linear head."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rbf_torch import checks, ops
 from rbf_torch.nn._layer import RBFLayer
+from rbf_torch.nn._similarity_layer import SimilarityLayer
 
 
 class RBFNetwork(nn.Module):
     """h(x) = Σ_m β_m·z_m(x) + b, mapping (..., d) to (..., out_features).
 
     Attributes:
-        layer: The `RBFLayer`.
+        layer: The `RBFLayer` or `SimilarityLayer`.
         head: An `nn.Linear` on the layer's device, in its dtype.
 
     >>> network = RBFNetwork(RBFLayer(3, 16), 2)
@@ -19,29 +23,40 @@ class RBFNetwork(nn.Module):
     (torch.Size([5, 2]), torch.Size([16, 2]))
     """
 
-    def __init__(self, layer: RBFLayer, out_features: int, *, bias: bool = True) -> None:
+    layer: Any
+
+    def __init__(self, layer: RBFLayer | SimilarityLayer, out_features: int, *, bias: bool = True) -> None:
         super().__init__()
         checks.require_count("out_features", out_features)
         self.layer = layer
-        self.head = nn.Linear(layer.n_centers, out_features, bias, layer.mu.device, layer.mu.dtype)
+        self.head = nn.Linear(layer.n_centers, out_features, bias, layer.device, layer.dtype)
 
     @property
     def beta(self) -> Tensor:
         """A view of the head's weights, of shape (M, out_features)."""
         return self.head.weight.mT
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Any) -> Tensor:
+        # With no bias, the sign of the output far from all centres lies in activations too small for a float.
+        if self.head.bias is None and isinstance(self.layer, RBFLayer):
+            return self.head(self.layer(x, keep_ratios=True))
         return self.head(self.layer(x))
 
     @torch.no_grad()
-    def predict(self, x: Tensor) -> Tensor:
+    def predict(self, x: Any) -> Tensor:
         """`forward` without gradients, in tiles. x may be on any device, and the result joins it there."""
+        if isinstance(self.layer, SimilarityLayer):
+            return self._in_tiles(self, checks.as_items("x", x, may_be_empty=True))
         x = checks.as_tensor("x", x)
-        weight = self.head.weight
         if x.ndim < 2 or x.numel() == 0:
-            return self(x.to(weight.device)).to(x.device)
-        rows = x.flatten(end_dim=-2)
-        outputs = torch.empty(len(rows), len(weight), dtype=weight.dtype, device=x.device)
-        for tile in ops.row_tiles(len(rows), max(self.layer.mu.shape), weight.device):
-            outputs[tile] = self(rows[tile].to(weight.device)).to(x.device)
-        return outputs.unflatten(0, x.shape[:-1])
+            return self(x.to(self.layer.device)).to(x.device)
+        return self._in_tiles(self, x.flatten(end_dim=-2)).unflatten(0, x.shape[:-1])
+
+    def _in_tiles(self, forward: Callable[[Any], Tensor], items: Tensor | list[Any]) -> Tensor:
+        weight, is_tensor = self.head.weight, isinstance(items, Tensor)
+        device = getattr(items, "device", weight.device)
+        outputs = torch.empty(len(items), len(weight), dtype=weight.dtype, device=device)
+        for tile in ops.row_tiles(len(items), max(weight.shape[1], *getattr(items, "shape", [])[1:], 1), weight.device):
+            part: Any = items[tile]
+            outputs[tile] = forward(part.to(weight.device) if is_tensor else part).to(device)
+        return outputs

@@ -1,17 +1,20 @@
 """Tensor primitives. Tiling and the paths tuned for one device are private to this floor."""
 
 from rbf_torch.ops._devices import solving_device, wide_dtype, without_autocast
-from rbf_torch.ops._distances import gaussian, gaussian_of_squared, squared_distances
+from rbf_torch.ops._distances import gaussian, gaussian_of_squared, precise_squared_distances, squared_distances
 from rbf_torch.ops._fused import gaussian_sum
 from rbf_torch.ops._gram import Gram
 from rbf_torch.ops._nearest import largest_products
+from rbf_torch.ops._neighbors import nearest_rows
 from rbf_torch.ops._products import inner_products
 from rbf_torch.ops._rows import distinct_rows, sum_by_label
 from rbf_torch.ops._sampling import draw, permutation, seeded, uniform
+from rbf_torch.ops._strings import code_points, strings_of
 from rbf_torch.ops._tiles import row_tiles
 
 __all__ = [
     "Gram",
+    "code_points",
     "distinct_rows",
     "draw",
     "gaussian",
@@ -19,11 +22,14 @@ __all__ = [
     "gaussian_sum",
     "inner_products",
     "largest_products",
+    "nearest_rows",
     "permutation",
+    "precise_squared_distances",
     "row_tiles",
     "seeded",
     "solving_device",
     "squared_distances",
+    "strings_of",
     "sum_by_label",
     "uniform",
     "wide_dtype",

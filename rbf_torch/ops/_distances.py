@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from rbf_torch.ops._devices import without_autocast
+from rbf_torch.ops._devices import wide_dtype, without_autocast
 from rbf_torch.ops._products import inner_products
 
 LOG2_E = math.log2(math.e)
@@ -26,16 +26,41 @@ def squared_distances(x: Tensor, mu: Tensor, gamma: Tensor | None = None, projec
     return r2
 
 
+def precise_squared_distances(x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None = None) -> Tensor:
+    """`squared_distances` for a square root: in float64, and exactly 0 wherever it is within rounding of that."""
+    wide = wide_dtype(mu.device)
+    with without_autocast(mu.device):
+        rows, coefficients = lifted(x, mu.to(wide), gamma.to(wide), None if projection is None else projection.to(wide))
+        r2 = inner_products(rows, coefficients)
+    rounding = (4 + math.sqrt(mu.shape[1])) * 4 * torch.finfo(wide).eps * coefficients.detach()[:, -1]
+    r2.detach().masked_fill_(r2 <= rounding, 0.0)
+    return r2
+
+
 def gaussian(
-    x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None = None, *, normalize: bool = False
+    x: Tensor,
+    mu: Tensor,
+    gamma: Tensor,
+    projection: Tensor | None = None,
+    *,
+    normalize: bool = False,
+    keep_ratios: bool = False,
 ) -> Tensor:
-    """exp(−r²), with the arguments of `squared_distances`. With `normalize`, each row sums to 1."""
+    """exp(−r²), with the arguments of `squared_distances`.
+
+    With `normalize`, each row sums to 1. With `keep_ratios`, a row that would underflow is scaled up to
+    where it does not, and is still next to nothing.
+    """
     power = _scaled_distances(x, mu, gamma * -LOG2_E, projection)
-    if not normalize:
-        return floored_exp2_(power)
-    # The shift comes before the floor, which would otherwise make all far centres equal.
-    z = floored_exp2_(power - power.detach().amax(-1, keepdim=True))
-    return z / z.sum(-1, keepdim=True)
+    # A shift comes before the floor, which would otherwise make all far centres equal.
+    if normalize:
+        z = floored_exp2_(power - power.detach().amax(-1, keepdim=True))
+        return z / z.sum(-1, keepdim=True)
+    if keep_ratios:
+        largest, lowest = power.detach().amax(-1, keepdim=True), _LOWEST_POWER_OF_TWO[power.dtype] / 2
+        is_far = largest < lowest
+        power.detach().sub_(largest * is_far).add_(lowest * is_far)
+    return floored_exp2_(power)
 
 
 def gaussian_of_squared(r2: Tensor, gamma: float) -> Tensor:

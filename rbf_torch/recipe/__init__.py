@@ -2,9 +2,22 @@
 
 from rbf_torch.recipe._compare import Outcome, compare
 from rbf_torch.recipe._fit import Fit, Interrupted, fit
+from rbf_torch.recipe._further import train_further, with_outputs
 from rbf_torch.recipe._held_out import HeldOut
 from rbf_torch.recipe._plans import Plan
 from rbf_torch.recipe._search import Trial
 from rbf_torch.recipe._settings import Settings
 
-__all__ = ["Fit", "HeldOut", "Interrupted", "Outcome", "Plan", "Settings", "Trial", "compare", "fit"]
+__all__ = [
+    "Fit",
+    "HeldOut",
+    "Interrupted",
+    "Outcome",
+    "Plan",
+    "Settings",
+    "Trial",
+    "compare",
+    "fit",
+    "train_further",
+    "with_outputs",
+]

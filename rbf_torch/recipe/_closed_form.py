@@ -20,8 +20,11 @@ def choose_ridge(
         rows.y,
         n_centers=len(ops.distinct_rows(rows.x, size)) if isinstance(size, int) else size,
         gamma=settings.gamma,
-        alpha=settings.alpha,
+        alpha="auto" if settings.method == "logistic" else settings.alpha,
         task="classification" if classify else "regression",
+        basis=settings.basis,
+        similarity=settings.similarity,
+        penalty=settings.penalty,
         max_centers=settings.search_limit,
         generator=generator,
         progress=progress,
@@ -29,10 +32,10 @@ def choose_ridge(
     if size is None:
         every_row_won = len(ops.distinct_rows(rows.x, chosen.n_centers + 1)) == chosen.n_centers
         size = settings.search_limit if every_row_won else chosen.n_centers
-    return Ridge(n_centers=size, gamma=chosen.gamma, alpha=chosen.alpha), chosen
+    return Ridge(n_centers=size, gamma=chosen.gamma, alpha=chosen.alpha, units=settings.units), chosen
 
 
 def refit_ridge(rows: Rows, plan: Ridge, chosen: Selection, generator: torch.Generator) -> Model:
-    start = chosen.network.layer.mu.detach()
-    network = fit_network(rows, plan.n_centers, plan.gamma, plan.alpha, start=start, generator=generator)
+    start = None if plan.units.similarity else chosen.network.layer.mu.detach()
+    network = fit_network(rows, plan.n_centers, plan.gamma, plan.alpha, plan.units, start=start, generator=generator)
     return Model(network, alpha=plan.alpha)

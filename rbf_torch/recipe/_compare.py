@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
-from rbf_torch.fitting import Rows, fit_ridge, refine, select, starting_centers
+from rbf_torch.fitting import Rows, Units, fit_ridge, refine, select
 from rbf_torch.nn import RBFLayer, RBFNetwork, starting_gamma
 from rbf_torch.recipe._fit import as_rows
 from rbf_torch.recipe._settings import Settings
@@ -53,7 +53,7 @@ def compare(
     """
     checks.require_count("The number of seeds", n_seeds)
     for size in sizes:
-        Settings(n_centers=size).require_memory(len(x), n_classes or 1)
+        Settings(n_centers=size).require_fitting(len(x), n_classes)
     if len(x) < 10:
         raise InputError(f"A comparison needs at least 10 rows, and there are {len(x)}. Add rows.")
     rows = as_rows(x, y, n_classes, torch.device(settings.device))
@@ -102,7 +102,7 @@ class _Race:
         yield self._outcome("hybrid", start.then(self._refine))
 
     def _start(self) -> RBFNetwork:
-        centers = starting_centers(self.training, self.n_centers, ops.seeded(self.seed))
+        centers = Units().centers(self.training, self.n_centers, ops.seeded(self.seed))
         layer = RBFLayer.from_centers(centers, gamma=self.gamma, widths="center_feature", projection=True)
         network = RBFNetwork(layer, self.training.y.shape[1])
         for parameter in network.head.parameters():

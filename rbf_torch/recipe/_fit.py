@@ -8,29 +8,32 @@ from torch import Tensor
 
 from rbf_torch import ops
 from rbf_torch.errors import warn
-from rbf_torch.fitting import Rows, Score
+from rbf_torch.fitting import Calibration, Rows, Score, calibrate, left_out_outputs
 from rbf_torch.nn import ColumnWarp, RBFNetwork
 from rbf_torch.recipe._closed_form import choose_ridge, refit_ridge
 from rbf_torch.recipe._held_out import HeldOut, score_held_out
-from rbf_torch.recipe._plans import Model, Plan, Ridge
+from rbf_torch.recipe._plans import Gradient, Hybrid, Interpolation, Model, Plan, Ridge
 from rbf_torch.recipe._search import Search, Trial
 from rbf_torch.recipe._settings import Settings
 from rbf_torch.recipe._shortlist import Shortlist
+from rbf_torch.recipe._walks import Walk
 
 _FEWEST_ROWS_TO_HOLD_OUT = 10
 _MOST_HELD_OUT_ROWS = 20_000
 _FEWEST_ROWS_TO_COMPARE_METHODS = 40
+_ENOUGH_ROWS_TO_CALIBRATE = 1_000
 _MOST_ROWS_TO_TUNE_RIDGE = 8_000  # where it is one method of several
 
 
 @dataclass(frozen=True)
 class Fit:
     network: RBFNetwork  # fitted on all rows
-    gamma: float  # the geometric mean, where there are several widths
+    gamma: float | None  # the geometric mean where there are several widths, and None where there is none
     alpha: float
     held_out: HeldOut | None  # None if there were too few rows
     method: str = "ridge"
     warp: ColumnWarp | None = None  # goes in front of the network
+    calibration: Calibration | None = None  # from a classifier's outputs to probabilities
 
 
 class Interrupted(KeyboardInterrupt):
@@ -52,7 +55,7 @@ def fit(
     on_step: Callable[[Plan, float], None] = lambda plan, done: None,
     on_choice: Callable[[Plan], None] = lambda plan: None,
 ) -> Fit:
-    """The best network for scaled rows x (N, d).
+    """The best network for scaled rows x (N, d), or for the code points of strings.
 
     Args:
         y: Targets (N,), or with `n_classes`, class numbers from 0.
@@ -64,48 +67,107 @@ def fit(
     Raises:
         Interrupted: A KeyboardInterrupt that holds the best model so far.
     """
-    settings.require_memory(len(x), n_classes or 1)
-    rows, classify = as_rows(x, y, n_classes, torch.device(settings.device)), n_classes is not None
-    generator = torch.Generator().manual_seed(settings.seed % 2**64)
-    n_held_out = min(len(rows) // 5, _MOST_HELD_OUT_ROWS) if len(rows) >= _FEWEST_ROWS_TO_HOLD_OUT else 0
-    fitted, held_out = rows.split(n_held_out, classify, generator)
-
-    def result(plan: Plan, model: Model, scored: Model) -> Fit:
-        scores = score_held_out(scored.predict(held_out.x), fitted, held_out, classify) if len(held_out) else None
-        gamma = plan.gamma if isinstance(plan, Ridge) else model.network.layer.log_gamma.mean().exp().item()
-        return Fit(model.network, gamma, model.alpha, scores, plan.method, model.warp)
-
-    def repeated(plan: Plan, rows: Rows) -> Model:
-        return plan.fit(rows, generator, lambda _, done: on_step(plan, done))
-
-    can_compare = len(fitted) >= _FEWEST_ROWS_TO_COMPARE_METHODS
-    if settings.methods == ["ridge"] or ("ridge" in settings.methods and not can_compare):
-        ridge, chosen = choose_ridge(fitted, settings, classify, generator, progress)
-        best = result(ridge, refit_ridge(rows, ridge, chosen, generator), Model(chosen.network))
-    elif not can_compare:
-        plan = Shortlist(settings, classify, len(rows), fitted, 1).first_round()[0]
-        best = result(plan, repeated(plan, rows), repeated(plan, fitted))
-    else:
-        search = Search(fitted, classify, generator, on_step)
-        training_rows = search.folds[0][0]
-        try:
-            if "ridge" in settings.methods:
-                tuned_on = (fitted if len(search.folds) > 1 else training_rows)[:_MOST_ROWS_TO_TUNE_RIDGE]
-                on_trial(search.run(choose_ridge(tuned_on, settings, classify, generator, progress)[0]))
-            for plan in Shortlist(settings, classify, len(rows), training_rows, len(search.folds)).plans(search):
-                on_trial(search.run(plan))
-            winner = search.best
-            on_choice(winner.plan)
-            scored = winner.model if len(search.folds) == 1 else repeated(winner.plan, fitted)
-            best = result(winner.plan, repeated(winner.plan, rows), scored)
-        except KeyboardInterrupt:
-            if not search.salvage():
-                raise
-            raise Interrupted(result(search.best.plan, search.best.model, search.best.model)) from None
-
+    settings.require_fitting(len(x), n_classes)
+    rows = as_rows(x, y, n_classes, torch.device(settings.device))
+    job = _Job(rows, n_classes is not None, settings, progress, on_trial, on_step, on_choice)
+    best = job.best()
     if isinstance(settings.n_centers, int) and (used := best.network.layer.n_centers) < settings.n_centers:
         warn(f"Using {used:,} centres, not {settings.n_centers:,}: there are no more distinct rows.")
     return best
+
+
+@dataclass
+class _Job:
+    rows: Rows
+    classify: bool
+    settings: Settings
+    progress: Callable[[Score], None] | None
+    on_trial: Callable[[Trial], None]
+    on_step: Callable[[Plan, float], None]
+    on_choice: Callable[[Plan], None]
+
+    def __post_init__(self) -> None:
+        self.generator = torch.Generator().manual_seed(self.settings.seed % 2**64)
+        n_rows = len(self.rows)
+        n_held_out = min(n_rows // 5, _MOST_HELD_OUT_ROWS) if n_rows >= _FEWEST_ROWS_TO_HOLD_OUT else 0
+        self.fitted, self.held_out = self.rows.split(n_held_out, self.classify, self.generator)
+
+    def best(self) -> Fit:
+        methods = self.settings.methods
+        fewest = _FEWEST_ROWS_TO_COMPARE_METHODS if self._learns_centers else _FEWEST_ROWS_TO_HOLD_OUT
+        if len(self.fitted) >= fewest and methods != ["ridge"]:
+            return self._searched()
+        if "ridge" in methods:
+            return self._ridge_alone()
+        plan = self._candidates(self.fitted, 1).first_round()[0]
+        return self._result(plan, self._repeated(plan, self.rows), self._repeated(plan, self.fitted), [])
+
+    @property
+    def _learns_centers(self) -> bool:
+        return self.settings.method in ("auto", "hybrid", "gradient")
+
+    def _ridge_alone(self) -> Fit:
+        plan, chosen = choose_ridge(self.fitted, self.settings, self.classify, self.generator, self.progress)
+        unseen = []
+        if self.classify and len(self.held_out) < _ENOUGH_ROWS_TO_CALIBRATE:
+            unseen.append(
+                Rows(left_out_outputs(chosen.network, self.fitted, plan.alpha, plan.units.penalty), self.fitted.y)
+            )
+        return self._result(plan, refit_ridge(self.rows, plan, chosen, self.generator), Model(chosen.network), unseen)
+
+    def _searched(self) -> Fit:
+        search = Search(self.fitted, self.classify, self.generator, self.on_step)
+        training_rows, n_folds = search.folds[0][0], len(search.folds)
+        try:
+            if "ridge" in self.settings.methods:
+                self.on_trial(search.run(self._quick_ridge(self.fitted if n_folds > 1 else training_rows)))
+            for plan in self._candidates(training_rows, n_folds).plans(search):
+                self.on_trial(search.run(plan))
+            winner = search.best
+            self.on_choice(winner.plan)
+            scored = winner.model if n_folds == 1 else self._repeated(winner.plan, self.fitted)
+            return self._result(winner.plan, self._repeated(winner.plan, self.rows), scored, [winner.validation])
+        except KeyboardInterrupt:
+            if not search.salvage():
+                raise
+            best = search.best
+            raise Interrupted(self._result(best.plan, best.model, best.model, [best.validation])) from None
+
+    def _candidates(self, rows: Rows, n_folds: int) -> Shortlist | Walk:
+        if self._learns_centers:
+            return Shortlist(self.settings, self.classify, len(self.rows), rows, n_folds)
+        if self.settings.method != "logistic":
+            return Walk(self.settings, rows, None)
+        return Walk(self.settings, rows, self._quick_ridge(self.fitted if n_folds > 1 else rows))
+
+    def _quick_ridge(self, rows: Rows) -> Ridge:
+        sample = rows[:_MOST_ROWS_TO_TUNE_RIDGE]
+        return choose_ridge(sample, self.settings, self.classify, self.generator, self.progress)[0]
+
+    def _repeated(self, plan: Plan, rows: Rows) -> Model:
+        return plan.fit(rows, self.generator, lambda _, done: self.on_step(plan, done))
+
+    def _result(self, plan: Plan, model: Model, scored: Model, unseen: list[Rows]) -> Fit:
+        """`scored` has not seen the held-out rows. `unseen` holds more outputs at rows that a model had not seen."""
+        scores = calibration = None
+        if len(self.held_out):
+            outputs = scored.predict(self.held_out.x)
+            has_columns = not self.settings.units.takes_strings
+            scores = score_held_out(outputs, self.fitted, self.held_out, self.classify, has_columns)
+            unseen = [*unseen, Rows(outputs, self.held_out.y)]
+        if self.classify:
+            calibration = Calibration()
+            if unseen:
+                outputs = torch.cat([rows.x.cpu().double() for rows in unseen])
+                calibration = calibrate(outputs, torch.cat([rows.y.argmax(1).cpu() for rows in unseen]))
+        for doubt in model.doubts:
+            warn(doubt, depth=4)
+        return Fit(model.network, self._gamma(plan, model), model.alpha, scores, plan.method, model.warp, calibration)
+
+    def _gamma(self, plan: Plan, model: Model) -> float | None:
+        if isinstance(plan, Hybrid | Gradient) or (isinstance(plan, Interpolation) and plan.may_narrow):
+            return model.network.layer.log_gamma.mean().exp().item()
+        return plan.gamma if self.settings.units.has_width else self.settings.gamma
 
 
 def as_rows(x: Tensor, y: Tensor, n_classes: int | None, device: torch.device) -> Rows:

@@ -14,15 +14,17 @@ class HeldOut:
     rows: int
     metric: str  # "rmse" or "accuracy"
     network: float
-    linear: float  # the same ridge head, on the columns themselves
+    linear: float | None  # the same ridge head, on the columns themselves. None for strings
     constant: float  # the mean, or the commonest class
 
     def in_units(self, unit: float) -> "HeldOut":
         """The scores for a target that had been divided by `unit`."""
-        return HeldOut(self.rows, self.metric, unit * self.network, unit * self.linear, unit * self.constant)
+        return HeldOut(
+            self.rows, self.metric, unit * self.network, self.linear and unit * self.linear, unit * self.constant
+        )
 
 
-def score_held_out(outputs: Tensor, fitted: Rows, held_out: Rows, classify: bool) -> HeldOut:
+def score_held_out(outputs: Tensor, fitted: Rows, held_out: Rows, classify: bool, has_columns: bool) -> HeldOut:
     def score(outputs: Tensor) -> float:
         y = held_out.y.to(outputs.device)
         if classify:
@@ -33,7 +35,7 @@ def score_held_out(outputs: Tensor, fitted: Rows, held_out: Rows, classify: bool
         rows=len(held_out),
         metric="accuracy" if classify else "rmse",
         network=score(outputs),
-        linear=score(_linear_predictions(fitted, held_out.x)),
+        linear=score(_linear_predictions(fitted, held_out.x)) if has_columns else None,
         constant=score(fitted.y.mean(0)),
     )
 

@@ -9,10 +9,21 @@ import torch
 from torch import Tensor
 
 from rbf_torch import ops
-from rbf_torch.fitting import Rows, fit_network, fit_ridge, refine, starting_centers
+from rbf_torch.fitting import (
+    Rows,
+    Units,
+    fit_logistic,
+    fit_network,
+    fit_ridge,
+    interpolant,
+    nearest_neighbors,
+    refine,
+    uniform_vote,
+)
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork, starting_gamma
 
 _PIECES = 32
+_MOST_DOUBLINGS = 6
 _MOST_ROWS_FOR_KNOTS = 20_000
 
 
@@ -21,6 +32,7 @@ class Model:
     network: RBFNetwork
     warp: ColumnWarp | None = None
     alpha: float = 0.0
+    doubts: tuple[str, ...] = ()  # to warn of, if this is the model that the user gets
 
     def predict(self, x: Tensor) -> Tensor:
         return self.network.predict(x if self.warp is None else self.warp.transform(x))
@@ -39,9 +51,81 @@ class Ridge:
     n_centers: int | str
     gamma: float
     alpha: float
+    units: Units
 
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
-        return Model(fit_network(rows, self.n_centers, self.gamma, self.alpha, generator=generator), alpha=self.alpha)
+        network = fit_network(rows, self.n_centers, self.gamma, self.alpha, self.units, generator=generator)
+        return Model(network, alpha=self.alpha)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logistic:
+    method: ClassVar[str] = "logistic"
+    n_centers: int | str
+    gamma: float
+    alpha: float
+    units: Units
+
+    @property
+    def style(self) -> str:
+        return f"alpha {self.alpha:.2g}"
+
+    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+        layer = self.units.layer(self.units.centers(rows, self.n_centers, generator), self.gamma)
+        model = Model(RBFNetwork(layer, rows.y.shape[1]), alpha=self.alpha)
+        labels = rows.y.argmax(1)
+        fit_logistic(model.network, rows.x, labels, alpha=self.alpha, tol=1e-5, progress=lambda: watch(model, 0))
+        return model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vote:
+    method: ClassVar[str] = "vote"
+    gamma: float
+    basis: str
+
+    @property
+    def style(self) -> str:
+        return f"gamma {self.gamma:.3g}"
+
+    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+        return Model(uniform_vote(rows.x, rows.y, gamma=self.gamma, basis=self.basis))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Neighbors:
+    method: ClassVar[str] = "neighbors"
+    k: int
+    gamma: float | None
+
+    @property
+    def style(self) -> str:
+        return f"k = {self.k}"
+
+    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+        return Model(nearest_neighbors(rows.x, rows.y, k=min(self.k, len(rows)), gamma=self.gamma))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interpolation:
+    method: ClassVar[str] = "interpolate"
+    gamma: float
+    may_narrow: bool  # until the system is sound. More rows need narrower units
+    alpha: float
+    basis: str
+    degree: int | None
+
+    @property
+    def style(self) -> str:
+        return f"gamma {self.gamma:.3g}"
+
+    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+        for doubling in range(_MOST_DOUBLINGS if self.may_narrow else 1):
+            gamma, shape = self.gamma * 2**doubling, (rows.y.shape[1],)
+            network, repeats, trouble = interpolant(rows, gamma, self.basis, self.degree, self.alpha, shape)
+            if trouble is None:
+                break
+        return Model(network, alpha=self.alpha, doubts=tuple(filter(None, (repeats, trouble))))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,14 +140,16 @@ class Hybrid:
     moves_centers: bool
     steps: int
     most_rows: int  # that the layer is refined on. The head is solved on all
-    widths: str = "feature"
+    basis: str
 
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
         warp = _starting_warp(rows)
         rows = Rows(warp.transform(rows.x), rows.y)
         sample = _sample(rows, self.most_rows, generator)
-        centers = starting_centers(rows, self.n_centers, generator)
-        layer = RBFLayer.from_centers(centers, gamma=self.gamma or starting_gamma(sample.x) / 2, widths=self.widths)
+        centers = Units().centers(rows, self.n_centers, generator)
+        layer = RBFLayer.from_centers(
+            centers, gamma=self.gamma or starting_gamma(sample.x) / 2, widths="feature", basis=self.basis
+        )
         layer.mu.requires_grad_(self.moves_centers)
         network = RBFNetwork(layer, rows.y.shape[1])
         alpha = refine(
@@ -95,6 +181,7 @@ class Gradient:
     batch_size: int
     learning_rate: float
     warp: str  # "none", "fixed" or "learned"
+    basis: str
     projection: bool = True
     width_spread: float = 4.0
     weight_decay: float = 0.0
@@ -119,6 +206,7 @@ class Gradient:
             task="classification" if self.classify else "regression",
             gamma=self.gamma,
             width_spread=self.width_spread,
+            basis=self.basis,
             projection=self.projection,
             learning_rate=self.learning_rate,
             alpha=self.alpha,
@@ -135,7 +223,7 @@ class Gradient:
         return Model(module.network, warp, self.alpha)
 
 
-Plan = Ridge | Hybrid | Gradient
+Plan = Ridge | Logistic | Vote | Neighbors | Interpolation | Hybrid | Gradient
 
 
 def _sample(rows: Rows, most: int, generator: torch.Generator) -> Rows:

@@ -24,6 +24,7 @@ class Trial:
     error: float  # the share of wrong classes, or the mean squared error
     loss: float  # the same for values. For classes, half the Brier score at the best temperature
     training_loss: float
+    validation: Rows  # with the outputs in place of x
 
     @property
     def rank(self) -> float:
@@ -80,7 +81,7 @@ class Search:
         seen_outputs = models[-1].predict(seen.x)
         if not self._classify:
             mse = _mse(outputs, y)
-            return Trial(plan, models[-1], mse, mse, _mse(seen_outputs, seen.y))
+            return Trial(plan, models[-1], mse, mse, _mse(seen_outputs, seen.y), Rows(outputs, y))
 
         def brier(outputs: Tensor, y: Tensor, sharpness: float) -> float:
             return _mse((sharpness * outputs).softmax(1), y) * y.shape[1] / 2
@@ -88,7 +89,14 @@ class Search:
         # Logits and least-squares outputs can be compared only once each is on its own best scale.
         sharpness = min((2 ** (power / 2) for power in range(-8, 13)), key=partial(brier, outputs, y))
         error = int((outputs.argmax(1) != y.argmax(1)).sum()) / len(y)
-        return Trial(plan, models[-1], error, brier(outputs, y, sharpness), brier(seen_outputs, seen.y, sharpness))
+        return Trial(
+            plan,
+            models[-1],
+            error,
+            brier(outputs, y, sharpness),
+            brier(seen_outputs, seen.y, sharpness),
+            Rows(outputs, y),
+        )
 
 
 def _mse(outputs: Tensor, y: Tensor) -> float:

@@ -6,44 +6,87 @@ import torch
 
 from rbf_torch import checks
 from rbf_torch.errors import InputError
-from rbf_torch.fitting import MOST_CENTERS
+from rbf_torch.fitting import MOST_CENTERS, Units
+from rbf_torch.nn import basis_of
 from rbf_torch.solvers import require_memory
+
+METHODS = ("auto", "ridge", "gradient", "hybrid", "logistic", "vote", "neighbors", "interpolate")
+# The methods that each of these settings means something to.
+_USED_BY = {
+    "n_centers": ("ridge", "gradient", "hybrid", "logistic"),
+    "alpha": ("ridge", "gradient", "hybrid", "logistic", "interpolate"),
+    "basis": ("ridge", "gradient", "hybrid", "logistic", "vote", "interpolate"),
+    "similarity": ("ridge", "logistic"),
+    "penalty": ("ridge",),
+    "neighbors": ("neighbors",),
+    "degree": ("interpolate",),
+    "learning_rate": ("gradient",),
+    "epochs": ("gradient",),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What the user fixed. Validation chooses the rest."""
 
-    method: str = "ridge"  # or "gradient", "hybrid" or "auto"
+    method: str = "ridge"  # one of METHODS
     n_centers: int | str | None = None  # a number, or "all"
     gamma: float | None = None  # where widths are learned, their start
     alpha: float | str = "auto"
+    basis: str = "gaussian"
+    similarity: str | None = None  # in place of a basis
+    penalty: str = "l2"
+    neighbors: int | None = None
+    degree: int | None = None  # of an interpolant's polynomial
     learning_rate: float | None = None
     epochs: int | None = None
     seed: int = 0
     device: str = "cpu"
 
     def __post_init__(self) -> None:
-        checks.require_choice("method", self.method, ["auto", "ridge", "gradient", "hybrid"])
+        checks.require_choice("method", self.method, METHODS)
         if self.n_centers not in (None, "all"):
             checks.require_count("The number of centres, unless it is 'all',", self.n_centers)
         if self.gamma is not None:
             checks.require_gamma(self.gamma)
         checks.require_alpha(self.alpha)
+        _ = self.units  # which checks its own parts
         if self.learning_rate is not None:
             checks.require_rate("The learning rate", self.learning_rate)
         if self.epochs is not None:
             checks.require_count("The number of epochs", self.epochs)
-        if (self.learning_rate or self.epochs) and "gradient" not in self.methods:
-            raise InputError("A learning rate and epochs are for gradient training. Use --method gradient.")
+        if self.neighbors is not None:
+            checks.require_count("The number of neighbours", self.neighbors)
+        if self.degree is not None:
+            checks.require_count("The degree", self.degree, -1)
+        if self.method == "logistic" and self.alpha == 0:
+            raise InputError("Without a penalty, a logistic head may have no solution. Use a positive alpha.")
+        if self.gamma is not None and self.similarity == "cosine":
+            raise InputError("Cosine similarity has no gamma. Leave it out.")
+        if self.method == "vote" and basis_of(self.units.basis).tail_degree >= 0:
+            raise InputError(f"A vote needs a basis that falls with distance, unlike {self.basis}. Use gaussian.")
+        for name, methods in _USED_BY.items():
+            is_set = getattr(self, name) != getattr(Settings, name) and (name, getattr(self, name)) != (
+                "n_centers",
+                "all",
+            )
+            if is_set and not set(methods) & set(self.methods):
+                raise InputError(
+                    f"{' and '.join(self.methods)} cannot use {name}. Leave it out, or use --method {methods[0]}."
+                )
         checks.require_device(self.device)
 
     @property
+    def units(self) -> Units:
+        return Units(self.basis, self.similarity, self.penalty)
+
+    @property
     def methods(self) -> list[str]:
-        """Those to try. Only ridge keeps a given γ, or every row as a centre."""
+        """Those to try. Only ridge keeps a given γ, every row as a centre, or another kind of unit or penalty."""
         if self.method != "auto":
             return [self.method]
-        return ["ridge"] if self.gamma is not None or self.n_centers == "all" else ["ridge", "hybrid", "gradient"]
+        is_fixed = self.gamma is not None or self.n_centers == "all" or self.units != Units()
+        return ["ridge"] if is_fixed else ["ridge", "hybrid", "gradient"]
 
     @property
     def search_limit(self) -> int:
@@ -51,8 +94,17 @@ class Settings:
         return MOST_CENTERS if self.method == "ridge" else 1024
 
     def most_centers(self, n_rows: int) -> int:
-        return n_rows if self.n_centers == "all" else min(int(self.n_centers or self.search_limit), n_rows)
+        """The size of the largest system that will be solved."""
+        if self.method in ("vote", "neighbors"):
+            return 1
+        if self.n_centers == "all" or self.method == "interpolate":
+            return n_rows
+        return min(int(self.n_centers or self.search_limit), n_rows)
 
-    def require_memory(self, n_rows: int, n_outputs: int) -> None:
-        """Refuse at once a fit whose largest system would not fit."""
-        require_memory(self.most_centers(n_rows), n_outputs, torch.device(self.device))
+    def require_fitting(self, n_rows: int, n_classes: int | None) -> None:
+        """Refuse at once what cannot be done with such a table, or would not fit in memory."""
+        if self.method == "logistic" and n_classes is None:
+            raise InputError("A logistic head predicts classes. Use --task classification, or --method ridge.")
+        if (self.neighbors or 0) > n_rows:
+            raise InputError(f"There are only {n_rows:,} rows to find {self.neighbors:,} neighbours in. Use fewer.")
+        require_memory(self.most_centers(n_rows), n_classes or 1, torch.device(self.device))

@@ -85,6 +85,7 @@ class Shortlist:
             alpha=settings.alpha,
             moves_centers=style != "learned widths",
             steps=steps,
+            basis=settings.basis,
             most_rows=max(int(seconds / (steps * seconds_for_row)), 4 * m),
         )
 
@@ -103,6 +104,7 @@ class Shortlist:
             gamma=settings.gamma,
             alpha=0.0 if isinstance(settings.alpha, str) else settings.alpha,
             epochs=1,
+            basis=settings.basis,
             batch_size=512 if self._n_fitted >= 8_000 and self._n_columns <= 64 else 256,
             learning_rate=settings.learning_rate or 0.03,
             warp="none" if style == "free" else "learned" if can_learn_warp else "fixed",

@@ -35,9 +35,34 @@ def systems_that_fit(n_centers: int, n_outputs: int, device: torch.device) -> in
     return max(1, (matrices - _MATRICES_TO_FACTORISE) // 4)
 
 
+def alpha_path(eigenvalues: Tensor, sizes: Tensor, z_squares: float, y_squares: Tensor, dtype: torch.dtype) -> Tensor:
+    """Values of λ for a system with ‖β‖² = Σ sizes / (eigenvalues + λ)², and columns whose squares sum to z_squares."""
+    # Activations that hardly vary leave only rounding in the eigenvalues, which must not set the scale.
+    largest = max(float(eigenvalues.abs().max()), _EPSILON * z_squares, 1e-100)
+    top = math.ceil(_ALPHAS_PER_DECADE * math.log10(largest))
+    steps = torch.arange(-12 * _ALPHAS_PER_DECADE, 2 * _ALPHAS_PER_DECADE + 1, device=eigenvalues.device)
+    alphas = 10 ** ((top + steps).double() / _ALPHAS_PER_DECADE)
+
+    # A small λ can make β so large that the rounding of the activations shows in the predictions.
+    beta_squares = sizes @ shifted_inverse(eigenvalues.abs(), alphas).square()
+    rounding = torch.finfo(torch.promote_types(dtype, torch.float32)).eps  # half precision would leave no λ
+    too_noisy = rounding**2 * z_squares * beta_squares > _TOLERATED_ROUNDING**2 * y_squares
+    return alphas[int(too_noisy[:-1].sum()) :]
+
+
+def shifted_inverse(eigenvalues: Tensor, alphas: Tensor) -> Tensor:
+    """1 / (s + λ) as (M, A). Directions lost in rounding get 0, so λ = 0 gives the minimum-norm β."""
+    shifted = eigenvalues[:, None] + alphas
+    noise = _EPSILON * max(len(shifted), 16) * eigenvalues.abs().max()
+    return torch.where(shifted.abs() > noise, shifted.reciprocal(), 0.0)
+
+
 @dataclass(frozen=True)
 class RidgePath:
-    """The factorisation ZᵀWZ = V·diag(s)·Vᵀ, which solves for any λ. With a bias, Z and y are centred."""
+    """The factorisation ZᵀWZ = V·diag(s)·Vᵀ, which solves for any λ. With a bias, Z and y are centred.
+
+    Under a penalty βᵀKβ, V is instead such that VᵀZᵀWZV = diag(s) and VᵀKV = I.
+    """
 
     eigenvalues: Tensor  # s, (M,) ascending
     vectors: Tensor  # V, (M, M)
@@ -51,18 +76,9 @@ class RidgePath:
 
     def alphas(self, dtype: torch.dtype) -> Tensor:
         """An ascending path of λ, from the least that a model in this dtype can carry to a flat model."""
-        z_squares = self.eigenvalues.mean() + self.total_weight * self.z_mean.square().mean()
-        # Activations that hardly vary leave only rounding in the eigenvalues, which must not set the scale.
-        largest = max(float(self.eigenvalues[-1]), _EPSILON * float(z_squares), 1e-100)
-        top = math.ceil(_ALPHAS_PER_DECADE * math.log10(largest))
-        steps = torch.arange(-12 * _ALPHAS_PER_DECADE, 2 * _ALPHAS_PER_DECADE + 1, device=self.vectors.device)
-        alphas = 10 ** ((top + steps).double() / _ALPHAS_PER_DECADE)
-
-        # A small λ can make β so large that the rounding of the activations shows in the predictions.
-        beta_squares = self.moments.square().sum(1) @ self._inverse(alphas).square()
-        rounding = torch.finfo(torch.promote_types(dtype, torch.float32)).eps  # half precision would leave no λ
-        too_noisy = rounding**2 * z_squares * beta_squares > _TOLERATED_ROUNDING**2 * self.y_squares
-        return alphas[int(too_noisy[:-1].sum()) :]
+        z_squares = float(self.eigenvalues.mean() + self.total_weight * self.z_mean.square().mean())
+        sizes = self.moments.square().sum(1) * self.vectors.square().sum(0)
+        return alpha_path(self.eigenvalues, sizes, z_squares, self.y_squares, dtype)
 
     def solve(self, alphas: Tensor) -> tuple[Tensor, Tensor]:
         """β (M, A, out) and b (A, out) for each of A values of λ."""
@@ -110,17 +126,20 @@ class RidgePath:
         return self._inverse(alphas)[:, :, None] * self.moments[:, None]
 
     def _inverse(self, alphas: Tensor) -> Tensor:
-        """1 / (s + λ) as (M, A). Directions lost in rounding get 0, so λ = 0 gives the minimum-norm β."""
-        shifted = self.eigenvalues[:, None] + alphas
-        noise = _EPSILON * max(len(shifted), 16) * self.eigenvalues[-1]
-        return torch.where(shifted > noise, shifted.reciprocal(), 0.0)
+        return shifted_inverse(self.eigenvalues, alphas)
 
 
 class NormalEquations:
-    """Sums rows of features and targets in float64, in O(M²) memory however many there are."""
+    """Sums rows of features and targets in float64, in O(M²) memory however many there are.
 
-    def __init__(self, n_features: int, n_outputs: int, device: torch.device, *, bias: bool = True) -> None:
+    `penalty` is a symmetric K (M, M) that makes the penalty λ·βᵀKβ. Its eigenvalues count by their size.
+    """
+
+    def __init__(
+        self, n_features: int, n_outputs: int, device: torch.device, *, bias: bool = True, penalty: Tensor | None = None
+    ) -> None:
         self._device = ops.solving_device(device)
+        self._whitening = None if penalty is None else _whitening(penalty.to(self._device).double())
         self._n_features, self._bias = n_features, bias
         # One Gram matrix of the rows [z, y, 1] holds every sum that is needed.
         self._gram = ops.Gram(n_features + n_outputs + 1, self._device)
@@ -130,7 +149,9 @@ class NormalEquations:
     def add(self, z: Tensor, y: Tensor, weights: Tensor | None = None) -> None:
         """Add one tile: z (n, M), y (n, out) and weights (n,)."""
         rows = self._gram.new_rows(len(z))
-        rows[:, : self._n_features] = z.to(self._device)
+        z = z.to(self._device)
+        # Before the sums, as whitening those would magnify their rounding twice over.
+        rows[:, : self._n_features] = z if self._whitening is None else z.double() @ self._whitening
         rows[:, self._n_features : -1] = y.to(self._device)
         rows[:, -1] = 1
         if weights is not None:
@@ -166,14 +187,25 @@ class NormalEquations:
             sums -= sums[-1, :, None] * mean
             mean = mean + self._shift
         eigenvalues, vectors = torch.linalg.eigh(sums[:m, :m])
+        moments, z_mean = vectors.mT @ sums[:m, m:-1], mean[:m]
+        if self._whitening is not None:
+            lengths = self._whitening.square().sum(0)
+            vectors = self._whitening @ vectors
+            z_mean = self._whitening @ (z_mean / torch.where(lengths > 0, lengths, 1.0))
         return RidgePath(
             eigenvalues=eigenvalues.clamp_min(0),
             vectors=vectors,
-            moments=vectors.mT @ sums[:m, m:-1],
-            z_mean=mean[:m],
+            moments=moments,
+            z_mean=z_mean,
             y_mean=mean[m:-1],
             y_squares=sums.diagonal()[m:-1].sum(),
             total_weight=total_weight,
             effective_rows=total_weight**2 / float(self._squared_weights),
             bias=self._bias,
         )
+
+
+def _whitening(penalty: Tensor) -> Tensor:
+    """T with TᵀKT = I. Directions that K loses in rounding get columns of zeros."""
+    eigenvalues, vectors = torch.linalg.eigh(penalty)
+    return vectors * shifted_inverse(eigenvalues.abs(), eigenvalues.new_zeros(1)).sqrt().mT

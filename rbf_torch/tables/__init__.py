@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 from rbf_torch.tables._datasets import bundled_table
-from rbf_torch.tables._features import NumberColumn, TextColumn
+from rbf_torch.tables._features import NumberColumn, StringColumn, TextColumn
 from rbf_torch.tables._model import TableModel
 from rbf_torch.tables._prepare import PreparedTable, open_table, prepare
 from rbf_torch.tables._read import read_table
@@ -22,6 +22,7 @@ __all__ = [
     "Classes",
     "NumberColumn",
     "PreparedTable",
+    "StringColumn",
     "TableModel",
     "TextColumn",
     "Values",

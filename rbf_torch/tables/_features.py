@@ -9,11 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from rbf_torch import ops
 from rbf_torch.errors import InputError, warn
 from rbf_torch.tables import _cells
 from rbf_torch.tables._header import missing_column
 
 _MOST_CATEGORIES = 100
+_LONGEST_STRING = 10_000
 _FARTHEST = 1e9  # standard deviations: as far from every centre as anything, yet its square is finite
 
 
@@ -62,7 +64,25 @@ class TextColumn:
         return codes[:, None] == np.arange(self.width)
 
 
-Feature = NumberColumn | TextColumn
+@dataclass(frozen=True)
+class StringColumn:
+    """A model's only column, compared as whole strings. Its inputs are code points, as many as the longest has."""
+
+    kind: ClassVar[str] = "string"
+    name: str
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        strings = _cells.spellings(column)
+        lengths = strings.str.len().to_numpy()
+        if lengths.max(initial=0) > _LONGEST_STRING:
+            raise InputError(
+                f"Row {column.index[lengths.argmax()] + 1} of column {self.name!r} has {lengths.max():,} characters. "
+                f"Shorten it to at most {_LONGEST_STRING:,}."
+            )
+        return ops.code_points(strings).numpy()
+
+
+Feature = NumberColumn | TextColumn | StringColumn
 
 
 def feature_for(column: pd.Series) -> Feature | str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,40 +11,51 @@ import safetensors.torch
 from torch import Tensor
 
 from rbf_torch.errors import InputError
-from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
-from rbf_torch.tables._features import Feature, NumberColumn, TextColumn
+from rbf_torch.fitting import Calibration
+from rbf_torch.nn import (
+    STRING_SIMILARITIES,
+    ColumnWarp,
+    Interpolant,
+    NearestNeighbors,
+    RBFLayer,
+    RBFNetwork,
+    RowNetwork,
+    SimilarityLayer,
+)
+from rbf_torch.tables._features import Feature, NumberColumn, StringColumn, TextColumn
 from rbf_torch.tables._target import Classes, Target, Values
 from rbf_torch.tables._write import replace_file
 
 FORMAT = 1
 _KEY = "rbf_torch"
 _WARP = "warp."
-_FEATURES: dict[str, type[Feature]] = {NumberColumn.kind: NumberColumn, TextColumn.kind: TextColumn}
+_FEATURES: dict[str, type[Feature]] = {
+    NumberColumn.kind: NumberColumn,
+    TextColumn.kind: TextColumn,
+    StringColumn.kind: StringColumn,
+}
 _TARGETS: dict[str, type[Target]] = {Values.kind: Values, Classes.kind: Classes}
+_ROW_NETWORKS: dict[str, type[RowNetwork]] = {
+    "vote": RowNetwork,
+    "neighbors": NearestNeighbors,
+    "interpolant": Interpolant,
+}
 
-Contents = tuple[RBFNetwork, list[Feature], Target, int | None, ColumnWarp | None]
+Contents = tuple[RBFNetwork, list[Feature], Target, int | None, ColumnWarp | None, Calibration | None]
 
 
-def save(
-    path: Path,
-    network: RBFNetwork,
-    features: list[Feature],
-    target: Target,
-    numbered_columns: int | None,
-    warp: ColumnWarp | None,
-) -> None:
-    layer = network.layer
-    if callable(layer.basis):
-        raise InputError("A model file holds no code, so it cannot hold your own basis function. Save the state_dict.")
+def save(path: Path, contents: Contents) -> None:
+    network, features, target, numbered_columns, warp, calibration = contents
     document = {
         "format": FORMAT,
-        "layer": {"widths": layer.widths, "basis": layer.basis, "normalize": layer.normalize},
+        **_network_fields(network),
         "features": [_described(feature) for feature in features],
         "target": _described(target),
         "numbered_columns": numbered_columns,
+        "calibration": calibration and dataclasses.asdict(calibration),
     }
     state = network.state_dict() | ({} if warp is None else warp.state_dict(prefix=_WARP))
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items() if name != "classes"}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError("The network has weights that are not finite, so it was not saved. Fit it again.")
     replace_file(path, safetensors.torch.save(tensors, {_KEY: json.dumps(document, allow_nan=False)}))
@@ -71,18 +83,53 @@ def _described(column: Feature | Target) -> dict[str, Any]:
     return {"kind": column.kind, **dataclasses.asdict(column)}
 
 
+def _network_fields(network: RBFNetwork) -> dict[str, Any]:
+    layer = network.layer
+    if (layer.name is None) if isinstance(layer, SimilarityLayer) else callable(layer.basis):
+        raise InputError(
+            "A model file holds no code, so it cannot hold your own basis function or similarity. Save the state_dict."
+        )
+    if isinstance(layer, SimilarityLayer):
+        return {"layer": {"similarity": layer.name, "gamma": layer.gamma}}
+    fields: dict[str, Any] = {"layer": {"widths": layer.widths, "basis": layer.basis, "normalize": layer.normalize}}
+    if isinstance(network, NearestNeighbors):
+        fields["network"] = {"kind": "neighbors", "k": network.k, "weighted": network.weighted}
+    elif isinstance(network, Interpolant):
+        fields["network"] = {"kind": "interpolant", "degree": network.degree}
+    elif isinstance(network, RowNetwork):
+        fields["network"] = {"kind": "vote"}
+    return fields
+
+
+def _empty_network(document: dict[str, Any], tensors: dict[str, Tensor], n_outputs: int) -> RBFNetwork:
+    if "similarity" in document["layer"]:
+        dtype = tensors["head.weight"].dtype
+        similarities = SimilarityLayer(tensors["layer.prototypes"], **document["layer"], dtype=dtype)
+        return RBFNetwork(similarities, n_outputs, bias="head.bias" in tensors)
+    layer = RBFLayer.from_centers(tensors["layer.mu"], projection="layer.projection" in tensors, **document["layer"])
+    if fields := document.get("network"):
+        return _ROW_NETWORKS[fields.pop("kind")](layer, (n_outputs,), **fields)
+    return RBFNetwork(layer, n_outputs, bias="head.bias" in tensors)
+
+
 def _contents(document: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
     features = [_FEATURES[fields.pop("kind")](**fields) for fields in document["features"]]
     target = _TARGETS[document["target"].pop("kind")](**document["target"])
-    layer = RBFLayer.from_centers(tensors["layer.mu"], projection="layer.projection" in tensors, **document["layer"])
-    network = RBFNetwork(layer, target.width, bias="head.bias" in tensors)
-    warp = None
+    network, warp = _empty_network(document, tensors, target.width), None
+    n_inputs = tensors["layer.mu" if "layer.mu" in tensors else "layer.prototypes"].shape[1]
     if (knots := tensors.get(f"{_WARP}knots")) is not None:
-        warp = ColumnWarp(layer.in_features, knots.shape[1] - 1, dtype=knots.dtype)
+        warp = ColumnWarp(n_inputs, knots.shape[1] - 1, dtype=knots.dtype)
         warp.load_state_dict({name: tensors[_WARP + name] for name in warp.state_dict()})
     network.load_state_dict({name: tensor for name, tensor in tensors.items() if not (warp and name.startswith(_WARP))})
-    if sum(feature.width for feature in features) != layer.in_features:
+    if document["layer"].get("similarity") in STRING_SIMILARITIES:
+        columns_match = [feature.kind for feature in features] == [StringColumn.kind]
+    else:
+        columns_match = sum(getattr(feature, "width", math.nan) for feature in features) == n_inputs
+    if not columns_match:
         raise ValueError("the columns do not match the centres")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError("a weight is not finite")
-    return network, features, target, document["numbered_columns"], warp
+    calibration = document.get("calibration") and Calibration(**document["calibration"])
+    if calibration and len(calibration.trust) not in (0, target.width):
+        raise ValueError("the calibration does not match the classes")
+    return network, features, target, document["numbered_columns"], warp, calibration

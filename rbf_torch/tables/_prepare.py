@@ -11,7 +11,15 @@ from torch import Tensor
 from rbf_torch.errors import InputError
 from rbf_torch.tables._cells import parse_numbers
 from rbf_torch.tables._datasets import bundled_table
-from rbf_torch.tables._features import Feature, NumberColumn, as_read, encode, feature_for, require_columns
+from rbf_torch.tables._features import (
+    Feature,
+    NumberColumn,
+    StringColumn,
+    as_read,
+    encode,
+    feature_for,
+    require_columns,
+)
 from rbf_torch.tables._read import read_table
 from rbf_torch.tables._target import Classes, Target, target_for
 
@@ -40,20 +48,29 @@ def open_table(
     task: str | None = None,
     drop: Collection[str] = (),
     header: bool = True,
+    strings: bool = False,
 ) -> PreparedTable:
     """Read and prepare a file, or else a bundled data set."""
     drop = [name.strip() for name in drop]
     if dataset is not None and path is None:
-        return prepare(bundled_table(dataset), (target or "target").strip(), task=task, drop=drop)
+        return prepare(bundled_table(dataset), (target or "target").strip(), task=task, drop=drop, strings=strings)
     if path is None or target is None or dataset is not None:
         raise InputError("Give either a table and its target column, or the name of a bundled dataset.")
     target = target.strip()
-    frame = read_table(path, [target], as_text=[target], header=header)
-    return replace(prepare(frame, target, task=task, drop=drop), numbered_columns=None if header else frame.shape[1])
+    frame = read_table(path, [target], as_text=None if strings else [target], header=header)
+    return replace(
+        prepare(frame, target, task=task, drop=drop, strings=strings),
+        numbered_columns=None if header else frame.shape[1],
+    )
 
 
-def prepare(frame: pd.DataFrame, target: str, *, task: str | None = None, drop: Collection[str] = ()) -> PreparedTable:
-    """Decide what each column means, and encode the rows that have a target."""
+def prepare(
+    frame: pd.DataFrame, target: str, *, task: str | None = None, drop: Collection[str] = (), strings: bool = False
+) -> PreparedTable:
+    """Decide what each column means, and encode the rows that have a target.
+
+    With `strings`, there must be one column beside the target, which is kept as whole strings.
+    """
     frame = as_read(frame)
     require_columns(frame, [target, *drop])
     if target in drop:
@@ -65,15 +82,21 @@ def prepare(frame: pd.DataFrame, target: str, *, task: str | None = None, drop: 
     for name in rows.columns.drop([target, *drop]):
         # pandas and R write their row numbers under an empty name.
         is_row_number = name == "Unnamed: 0" and rows[name].is_unique
-        feature = "row numbers" if is_row_number else feature_for(rows[name])
+        feature = "row numbers" if is_row_number else StringColumn(name) if strings else feature_for(rows[name])
         if isinstance(feature, str):
             left_out[name] = feature
         else:
             features.append(feature)
+    if strings and len(features) > 1:
+        raise InputError(
+            f"Strings are compared in one column, and there are {len(features):,} beside the target, such as "
+            f"{features[0].name!r} and {features[1].name!r}. Leave out all but one with --drop."
+        )
     if not features:
         reasons = "".join(f" {name!r} is {reason}." for name, reason in list(left_out.items())[:5])
         raise InputError(
-            f"No column is left to predict {target!r} from.{reasons} Add columns of numbers or categories."
+            f"No column is left to predict {target!r} from.{reasons} Add columns of numbers or categories"
+            f"{', or compare strings with --similarity edit' * ('mostly unique text' in left_out.values())}."
         )
 
     numeric = [feature.name for feature in features if isinstance(feature, NumberColumn)]

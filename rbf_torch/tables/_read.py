@@ -19,13 +19,13 @@ _LINES_SEARCHED_FOR_HEADER = 100
 
 
 def read_table(
-    path: str | Path, names: Collection[str], *, as_text: Collection[str] = (), header: bool = True
+    path: str | Path, names: Collection[str], *, as_text: Collection[str] | None = (), header: bool = True
 ) -> pd.DataFrame:
     """Read a delimited text file, plain or gzipped. The index counts its rows from 0.
 
     Args:
         names: Columns that the table should have.
-        as_text: Columns whose cells are kept as they were typed.
+        as_text: Columns whose cells are kept as they were typed. None means all.
         header: If False, the columns are named 1, 2, 3 and so on.
     """
     path = Path(path)
@@ -47,7 +47,7 @@ def read_table(
                 sep=separator,
                 names=labels,
                 index_col=False,
-                dtype=dict.fromkeys(as_text, str),
+                dtype=str if as_text is None else dict.fromkeys(as_text, str),
                 na_values=[""],
                 keep_default_na=False,
                 skipinitialspace=True,

@@ -29,11 +29,12 @@ def replace_file(path: Path, content: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def predictions_as_csv(predictions: pd.Series) -> str:
+def predictions_as_csv(predictions: pd.Series, probabilities: pd.DataFrame | None = None) -> str:
     """CSV text. A label that a spreadsheet would run as a formula gets an apostrophe in front."""
     if not pd.api.types.is_numeric_dtype(predictions):
         predictions = predictions.map({label: _as_inert_text(label) for label in predictions.unique()})
-    return predictions.to_csv(index=False, lineterminator="\n")
+    extra = [] if probabilities is None else [probabilities.add_prefix("probability_")]
+    return pd.concat([predictions, *extra], axis=1).to_csv(index=False, lineterminator="\n")
 
 
 def _as_inert_text(label: str) -> str:

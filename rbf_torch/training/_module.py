@@ -36,7 +36,7 @@ class RBFModule(LightningModule):
         centers: Where they start: "kmeans", "random" rows, or a tensor (M, d).
         gamma: Where the widths start. None mixes them, from 1 / (sum of the columns' variances) upwards.
         width_spread: Mixed widths lie evenly over this range of log γ.
-        widths: The layout of γ, as in `RBFLayer`.
+        widths, basis: As in `RBFLayer`.
         projection: Learn a metric that all centres share.
         normalize: Make each row's activations sum to 1.
         warp: The number of pieces in a learned `ColumnWarp` in front of the network, or 0 for none.
@@ -71,6 +71,7 @@ class RBFModule(LightningModule):
         gamma: float | None = None,
         width_spread: float = 3.0,
         widths: str = "center_feature",
+        basis: str = "gaussian",
         projection: bool = True,
         normalize: bool = False,
         warp: int = 0,
@@ -111,9 +112,12 @@ class RBFModule(LightningModule):
     def from_network(cls, network: RBFNetwork, **options: Any) -> Self:
         """A module that goes on from a copy of a fitted network. `options` are those of the constructor."""
         layer = network.layer
-        if callable(layer.basis) or network.head.bias is None:
-            raise InputError("RBFModule trains Gaussian networks with a bias. Train this one in a loop of your own.")
-        options |= {"widths": layer.widths, "projection": layer.projection is not None, "normalize": layer.normalize}
+        if not isinstance(layer, RBFLayer) or callable(layer.basis) or network.head.bias is None:
+            raise InputError(
+                "RBFModule trains networks with a named basis and a bias. Train this one in a loop of your own."
+            )
+        options |= {name: getattr(layer, name) for name in ("widths", "basis", "normalize")}
+        options["projection"] = layer.projection is not None
         module = cls(layer.in_features, network.head.out_features, layer.n_centers, **options)
         module.to(layer.mu.device, layer.mu.dtype).network.load_state_dict(network.state_dict())
         for ours, theirs in zip(module.network.parameters(), network.parameters(), strict=True):
@@ -207,7 +211,7 @@ class RBFModule(LightningModule):
 
     def _build_network(self, n_centers: int) -> None:
         settings = self.hparams
-        options = {name: settings[name] for name in ("gamma", "widths", "projection", "normalize")}
+        options = {name: settings[name] for name in ("gamma", "widths", "basis", "projection", "normalize")}
         options |= {"device": self.device, "dtype": self.dtype}
         layer = RBFLayer(settings["in_features"], n_centers, **options)
         self.network = RBFNetwork(layer, settings["out_features"])

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 from torchmetrics import AUROC, Accuracy, MeanSquaredError, MetricCollection, R2Score
 
 from rbf_torch import checks
-from rbf_torch.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -48,15 +46,7 @@ class Classification:
     terms_in_row = 1
 
     def require_targets(self, y: Tensor) -> None:
-        n_classes = max(self.out_features, 2)
-        if y.numel() != len(y):
-            raise InputError(f"y must be class numbers of shape (rows,), not {tuple(y.shape)}. Pass y.argmax(1).")
-        wrong = y[~torch.isin(y.double(), torch.arange(n_classes, dtype=torch.float64, device=y.device))]
-        if len(wrong):
-            raise InputError(
-                f"y holds {wrong[0].item()}, but with out_features={self.out_features} the classes are numbered "
-                f"0 to {n_classes - 1}. Number them from 0, and give the module an output for each."
-            )
+        checks.as_class_numbers(y, self.out_features)
 
     def as_outputs(self, y: Tensor) -> Tensor:
         is_class = functional.one_hot(y.long().flatten(), max(self.out_features, 2))

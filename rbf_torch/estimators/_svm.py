@@ -1,0 +1,71 @@
+"""A Gaussian SVM as an RBF network."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
+from rbf_torch.estimators import _pairs
+from rbf_torch.estimators._estimators import RBFClassifier, RBFRegressor
+from rbf_torch.nn import RBFLayer, RBFNetwork
+
+
+def from_svm(svm: Any, *, device: str = "cpu") -> Any:
+    """A fitted `RBFClassifier` or `RBFRegressor` with the decision values and predictions of a fitted SVM.
+
+    Its centres are the support vectors, its β their coefficients αy, and its bias the intercept. With several
+    classes it has an output for each pair. `train_further` goes on from there, while `fit` starts anew.
+
+    >>> x, y = np.array([[0.0], [1.0], [2.0], [3.0]]), np.array([0, 0, 1, 1])
+    >>> svm = SVC().fit(x, y)
+    >>> np.allclose(from_svm(svm).decision_function(x), svm.decision_function(x))
+    True
+    """
+    if not isinstance(svm, SVC | NuSVC | SVR | NuSVR):
+        raise InputError(
+            f"from_svm takes a fitted SVC or SVR, not a {type(svm).__name__}. "
+            "From a pipeline pass its last step, and from a search its best_estimator_."
+        )
+    check_is_fitted(svm)
+    if svm.kernel != "rbf":
+        raise InputError(f"Only a Gaussian SVM is an RBF network. Fit it with kernel='rbf', not {svm.kernel!r}.")
+    checks.require_device(device)
+    centers, beta = _dense(svm.support_vectors_), _dense(svm.dual_coef_)
+    if len(centers) == 0:  # an SVR whose tube holds every row is its intercept
+        centers, beta = centers.new_zeros(1, svm.n_features_in_), beta.new_zeros(1, 1)
+    gamma = float(svm._gamma)  # the only place that holds the value behind "scale" and "auto"
+
+    estimator: Any = (RBFClassifier if isinstance(svm, SVC | NuSVC) else RBFRegressor)(gamma=gamma, device=device)
+    if isinstance(estimator, RBFClassifier):
+        estimator.classes_, estimator.calibration_ = svm.classes_.copy(), None
+        estimator._pairwise_rules = _pairs.Rules(
+            len(svm.classes_), svm.decision_function_shape == "ovr", svm.break_ties
+        )
+        beta = _by_pair(beta, svm.n_support_)
+    else:
+        estimator.y_mean_, estimator.y_scale_ = 0.0, 1.0
+    layer = RBFLayer.from_centers(centers, gamma=gamma, device=device, dtype=ops.wide_dtype(torch.device(device)))
+    estimator.network_, estimator.warp_ = RBFNetwork(layer, len(beta)), None
+    estimator.network_.head.load_state_dict({"weight": beta, "bias": _dense(svm.intercept_)})
+    estimator.gamma_, estimator.alpha_, estimator.method_ = gamma, None, "svm"
+    for name in ("n_features_in_", "feature_names_in_"):
+        if hasattr(svm, name):
+            setattr(estimator, name, getattr(svm, name))
+    return estimator
+
+
+def _by_pair(coefficients: Tensor, counts: np.ndarray) -> Tensor:
+    """(pairs, M) from libsvm's (classes − 1, M), where a support vector has a row for each class but its own."""
+    owners = torch.from_numpy(np.repeat(np.arange(len(counts)), counts))
+    first, second = torch.triu_indices(len(counts), len(counts), 1)
+    return coefficients[second - 1] * (owners == first[:, None]) + coefficients[first] * (owners == second[:, None])
+
+
+def _dense(array: Any) -> Tensor:
+    return torch.tensor(array.toarray() if sparse.issparse(array) else array, dtype=torch.float64)

@@ -1,0 +1,82 @@
+"""From a classifier's outputs, of any kind, to probabilities."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rbf_torch import checks
+from rbf_torch.errors import InputError
+
+_FLOOR = 0.02  # an output that stands for a share is never trusted to be quite 0
+_PULL_TO_EVEN_TRUST = 1.0  # a class with few rows is trusted like the others
+_LEAST_SHARPNESS = 1e-6  # keeps the classes in the order of their outputs
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """softmax(t·(sharpness·o + power·log(max(o, 0) + 0.02))) of outputs o (..., classes), in float64.
+
+    The first term suits logits and margins, and the second votes and least-squares outputs. t is the `trust`
+    in the class of the largest output, which always stays the likeliest. The default is the plain softmax.
+    """
+
+    sharpness: float = 1.0
+    power: float = 0.0
+    trust: Sequence[float] = ()  # for each class, or 1 for all if empty
+
+    def __post_init__(self) -> None:
+        checks.require_below("power", self.power)
+        for factor in (self.sharpness, *self.trust):
+            checks.require_rate("Each of sharpness and trust", factor)
+
+    def __call__(self, outputs: Tensor) -> Tensor:
+        terms = _terms(outputs)
+        logits = terms @ terms.new_tensor([self.sharpness, self.power])
+        return (logits * terms.new_tensor(self.trust)[outputs.argmax(-1), None] if self.trust else logits).softmax(-1)
+
+
+def calibrate(outputs: Tensor, y: Tensor) -> Calibration:
+    """The calibration of least log loss, for outputs (N, classes) at rows that the model was not fitted to.
+
+    >>> outputs = torch.tensor([[0.0, 1.0]]).repeat(100, 1)
+    >>> calibrate(outputs, torch.arange(100) < 80)(outputs[0]).round(decimals=1).tolist()
+    [0.2, 0.8]
+    """
+    outputs = checks.as_rows("outputs", outputs).cpu()
+    n_rows, n_classes = outputs.shape
+    if n_classes == 1:
+        raise InputError("Calibration needs an output for each class. For one output o, pass torch.cat([-o, o], 1).")
+    labels = checks.as_class_numbers(y, n_classes).cpu()
+    checks.as_targets(labels, n_rows)
+    # One more row of no class in particular, or else rows that are all right would ask for certainty.
+    doubt = 1 / (n_rows + 1)
+    targets = torch.nn.functional.one_hot(labels, n_classes).double() * (1 - doubt) + doubt / n_classes
+    terms = _terms(outputs)
+    terms -= terms.mean(1, keepdim=True)
+    # A median, since a few wild outputs would otherwise set the scale.
+    scales = terms.abs().amax(1).median(0).values.clamp_min(1e-3)
+    logs = torch.full((2,), math.log(0.5), dtype=torch.float64, requires_grad=True)
+    log_trust, winners = torch.zeros(n_classes, dtype=torch.float64, requires_grad=True), outputs.argmax(1)
+    optimizer = torch.optim.LBFGS([logs, log_trust], max_iter=60, line_search_fn="strong_wolfe")
+
+    def factors() -> Tensor:
+        return logs.clamp_max(10).exp() / scales
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = torch.nn.functional.cross_entropy(terms @ factors() * log_trust.exp()[winners, None], targets)
+        value = value + _PULL_TO_EVEN_TRUST * log_trust.square().sum() / n_rows
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    sharpness, power = factors().tolist()
+    return Calibration(max(sharpness, _LEAST_SHARPNESS), power, log_trust.exp().tolist())
+
+
+def _terms(outputs: Tensor) -> Tensor:
+    outputs = outputs.double()
+    return torch.stack([outputs, (outputs.relu() + _FLOOR).log()], -1)

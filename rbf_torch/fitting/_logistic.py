@@ -1,0 +1,83 @@
+"""The logistic head, on fixed centres."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import warn
+from rbf_torch.fitting._ridge import factorize
+from rbf_torch.fitting._streams import activations, in_float64
+from rbf_torch.nn import RBFNetwork
+from rbf_torch.solvers import logistic_regression, require_memory
+
+
+@dataclass(frozen=True)
+class LogisticFit:
+    n_iter: int
+    converged: bool
+
+
+@torch.no_grad()
+def fit_logistic(
+    network: RBFNetwork,
+    x: Any,
+    y: Tensor,
+    *,
+    alpha: float = 0.5,
+    sample_weight: Tensor | None = None,
+    max_iter: int = 1000,
+    tol: float = 1e-7,
+    progress: Callable[[], None] | None = None,
+) -> LogisticFit:
+    """Set the head to minimise Σ w_n·cross-entropy + λ‖β‖², so that the network's outputs are logits.
+
+    That is scikit-learn's `LogisticRegression(C=1 / (2 * alpha))` on the activations. Each step is one pass
+    over tiles of them, in float64.
+
+    Args:
+        network: With an output for each class, or a single one for class 1 against class 0.
+        x: Rows (N, d), or the items of a `SimilarityLayer`.
+        y: Class numbers (N,), from 0.
+        alpha: λ, which must be positive.
+        sample_weight: (N,) weights of the rows' losses.
+        max_iter: The most L-BFGS steps. It warns if they do not suffice.
+        tol: The size of gradient at which it has converged.
+        progress: Called each time that the head has improved.
+
+    >>> from rbf_torch import RBFLayer
+    >>> x = torch.linspace(-3, 3, 100)[:, None]
+    >>> network = RBFNetwork(RBFLayer.from_centers(x[::10]), 1)
+    >>> fit_logistic(network, x, x[:, 0].abs() < 1).converged
+    True
+    >>> network.predict(torch.tensor([[0.0], [2.0]])).sigmoid().round().flatten()
+    tensor([1., 0.])
+    """
+    checks.require_rate("alpha", alpha)
+    checks.require_count("max_iter", max_iter)
+    head = network.head
+    require_memory(head.in_features, head.out_features, head.weight.device)
+    labels = checks.as_class_numbers(y, head.out_features)
+    one_hot = torch.nn.functional.one_hot(labels, max(head.out_features, 2))[:, -head.out_features :]
+    batches, precise = [(x, one_hot.float(), sample_weight)], in_float64(network)
+
+    def tiles() -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
+        for _, tile in activations(precise, batches):
+            yield tile.x, tile.y.double(), tile.weights
+
+    def set_head(beta: Tensor, bias: Tensor) -> None:
+        head.weight.copy_(beta.mT.to(head.weight.dtype))
+        if head.bias is not None:
+            head.bias.copy_(bias.to(head.bias.dtype))
+        if progress is not None:
+            progress()
+
+    with ops.without_autocast(head.weight.device):
+        solution = logistic_regression(tiles, factorize(precise, batches)[0], alpha, max_iter, tol, set_head)
+    set_head(solution.beta, solution.bias)
+    if not solution.converged:
+        warn(f"The logistic head has not converged in {max_iter:,} steps. Raise max_iter, or alpha.", depth=2)
+    return LogisticFit(solution.n_iter, solution.converged)

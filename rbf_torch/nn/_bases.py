@@ -1,0 +1,55 @@
+"""Radial bases, each a function of the scaled squared distance r²."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_SERIES_BELOW = 1e-8  # r², under which the closed forms lose their derivatives to cancellation
+_LARGEST_DECAY = 330.0  # exp(−a) stays clear of denormal numbers, which are slow
+
+
+@dataclass(frozen=True)
+class Basis:
+    profile: Callable[[Tensor], Tensor]
+    takes_root: bool = False  # so the rounding of r² shows near a centre, and it is found in float64
+    has_width: bool = True  # or else γ changes little but the scale of β
+    tail_degree: int = -1  # of the least polynomial with which interpolation always has one solution
+    sign: int = 1  # of its matrix's eigenvalues, once that polynomial is taken out
+
+
+def _root(r2: Tensor) -> Tensor:
+    """r, with a gradient of 0 at a centre."""
+    return torch.where(r2 > 0, r2, 1.0).sqrt() * (r2 > 0)
+
+
+def _matern32(r2: Tensor) -> Tensor:
+    a = _root(3 * r2).clamp_max(_LARGEST_DECAY)
+    return torch.where(r2 < _SERIES_BELOW, 1 - 1.5 * r2 + a**3 / 3, (1 + a) * torch.exp(-a))
+
+
+def _matern52(r2: Tensor) -> Tensor:
+    a = _root(5 * r2).clamp_max(_LARGEST_DECAY)
+    return torch.where(r2 < _SERIES_BELOW, 1 - 5 / 6 * r2 + 25 / 24 * r2**2, (1 + a + a * a / 3) * torch.exp(-a))
+
+
+BASES = {
+    "gaussian": Basis(lambda r2: torch.exp(-r2)),
+    "truncated": Basis(lambda r2: (1 - _root(r2)).relu().square(), takes_root=True),
+    "laplacian": Basis(lambda r2: torch.exp(-_root(r2).clamp_max(_LARGEST_DECAY)), takes_root=True),
+    "matern32": Basis(_matern32, takes_root=True),
+    "matern52": Basis(_matern52, takes_root=True),
+    "multiquadric": Basis(lambda r2: (1 + r2).sqrt(), tail_degree=0, sign=-1),
+    "inverse_multiquadric": Basis(lambda r2: (1 + r2).rsqrt()),
+    "inverse_quadratic": Basis(lambda r2: (1 + r2).reciprocal()),
+    "linear": Basis(_root, takes_root=True, has_width=False, tail_degree=0, sign=-1),
+    "cubic": Basis(lambda r2: r2 * _root(r2), takes_root=True, has_width=False, tail_degree=1),
+    "thin_plate_spline": Basis(
+        lambda r2: r2 * torch.where(r2 > 0, r2, 1.0).log() / 2, takes_root=True, has_width=False, tail_degree=1
+    ),
+}
+
+
+def basis_of(basis: str | Callable[[Tensor], Tensor]) -> Basis:
+    return Basis(basis) if callable(basis) else BASES[basis]

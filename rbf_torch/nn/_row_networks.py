@@ -1,0 +1,101 @@
+"""Networks whose centres are the training rows. They are large, so even `forward` works in tiles."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
+from rbf_torch.nn._layer import RBFLayer
+from rbf_torch.nn._network import RBFNetwork
+
+
+class RowNetwork(RBFNetwork):
+    """An `RBFNetwork` with no bias and frozen parameters, whose outputs have the shape of one target.
+
+    Attributes:
+        classes: If it was made from labels, the label of each output.
+    """
+
+    layer: RBFLayer
+    classes: Tensor | None
+
+    def __init__(self, layer: RBFLayer, output_shape: Sequence[int]) -> None:
+        super().__init__(layer, math.prod(output_shape), bias=False)
+        self.output_shape = tuple(output_shape)
+        self.register_buffer("classes", None)
+        self.requires_grad_(False)
+
+    def forward(self, x: Any) -> Tensor:
+        x = checks.as_tensor("x", x)
+        self.layer.require_width(x)
+        outputs = self._outputs(x.reshape(-1, x.shape[-1])).view(x.shape[:-1] + self.output_shape)
+        return outputs.to(x.dtype) if x.dtype in (torch.float32, torch.float64) else outputs
+
+    @torch.no_grad()
+    def predict(self, x: Any) -> Tensor:
+        return self(x)
+
+    def _outputs(self, rows: Tensor) -> Tensor:
+        return self._in_tiles(super().forward, rows)
+
+
+class Interpolant(RowNetwork):
+    """h(x) = Σ β_m·z_m(x) + p(x), where p is a polynomial of the given degree, or nothing for −1."""
+
+    def __init__(self, layer: RBFLayer, output_shape: Sequence[int], degree: int) -> None:
+        super().__init__(layer, output_shape)
+        self.degree = degree
+        n_terms = math.comb(layer.in_features + degree, degree) if degree >= 0 else 0
+        self.tail = nn.Parameter(layer.mu.new_zeros(n_terms, self.head.out_features), requires_grad=False)
+
+    def monomials(self, x: Tensor) -> Tensor:
+        """The terms of p at rows (n, d), by degree, on columns scaled so that the centres span −1 to 1."""
+        low, high = self.layer.mu.detach().aminmax(dim=0)
+        scaled = (2 * x - low - high) / torch.where(high > low, high - low, 1.0)
+        terms = [torch.ones_like(scaled[:, : int(self.degree >= 0)])]
+        for degree in range(1, self.degree + 1):
+            factors = list(itertools.combinations_with_replacement(range(x.shape[1]), degree))
+            terms.append(scaled[:, torch.tensor(factors, device=x.device)].prod(-1))
+        return torch.cat(terms, 1)
+
+    def _outputs(self, rows: Tensor) -> Tensor:
+        return self._in_tiles(self._with_tail, rows)
+
+    def _with_tail(self, x: Tensor) -> Tensor:
+        outputs = RBFNetwork.forward(self, x)
+        return outputs if self.degree < 0 else outputs + self.monomials(x.to(outputs.dtype)) @ self.tail
+
+
+class NearestNeighbors(RowNetwork):
+    """The mean β of the k nearest centres. If `weighted`, each counts by exp(−γ·distance²)."""
+
+    def __init__(self, layer: RBFLayer, output_shape: Sequence[int], k: int, weighted: bool) -> None:
+        super().__init__(layer, output_shape)
+        checks.require_count("k", k)
+        if k > layer.n_centers:
+            raise InputError(f"There are only {layer.n_centers:,} rows to find {k:,} neighbours in. Lower k.")
+        self.k, self.weighted = int(k), weighted
+
+    def neighbors(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Squared distances and row numbers (n, k), nearest first. Of equally near rows, the earlier is first."""
+        x = checks.as_floats("x", x)
+        self.layer.require_width(x)
+        checks.require_finite("x", x)
+        return ops.nearest_rows(x.to(self.layer.device), self.layer.mu, self.k)
+
+    def extra_repr(self) -> str:
+        return f"k={self.k}, weighted={self.weighted}"
+
+    def _outputs(self, rows: Tensor) -> Tensor:
+        r2, indices = self.neighbors(rows)
+        # Equal weights are summed before they are divided, so that tied votes are exactly equal.
+        weights = torch.exp(self.layer.gamma * (r2[:, :1] - r2)) if self.weighted else torch.ones_like(r2)
+        sums = nn.functional.embedding_bag(
+            indices, self.beta.contiguous(), per_sample_weights=weights.to(self.beta.dtype), mode="sum"
+        )
+        return (sums / weights.sum(1, keepdim=True).to(sums.dtype)).to(rows.device)

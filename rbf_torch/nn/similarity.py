@@ -1,0 +1,89 @@
+"""Similarities for `SimilarityLayer`. Each maps n items and M prototypes to a matrix (n, M)."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rbf_torch import ops
+from rbf_torch.errors import InputError
+
+__all__ = ["cosine", "edit", "hamming", "neuron", "pairwise"]
+
+Strings = Iterable[str] | Tensor
+
+
+def cosine(x: Tensor, prototypes: Tensor) -> Tensor:
+    """xᵀx′ / (‖x‖‖x′‖), and 0 for a zero vector.
+
+    >>> cosine(torch.tensor([[3.0, 4.0], [0.0, 0.0]]), torch.tensor([[1.0, 0.0]]))
+    tensor([[0.6000],
+            [0.0000]])
+    """
+    return ops.inner_products(_unit(x), _unit(prototypes))
+
+
+def neuron(x: Tensor, prototypes: Tensor, gamma: float = 1.0) -> Tensor:
+    """tanh(γ·xᵀx′ + 1).
+
+    >>> neuron(torch.tensor([[1.0, 2.0]]), torch.tensor([[0.0, -1.0]]), gamma=0.5)
+    tensor([[0.]])
+    """
+    return torch.tanh(gamma * ops.inner_products(x, prototypes) + 1)
+
+
+def edit(strings: Strings, prototypes: Strings, gamma: float | None = None) -> Tensor:
+    """The fewest insertions, deletions and substitutions between two strings, or exp(−γ·that).
+
+    >>> edit(["kitten"], ["sitting", "kitten"])
+    tensor([[3., 0.]], dtype=torch.float64)
+    """
+    return _string_distances("Levenshtein", strings, prototypes, gamma)
+
+
+def hamming(strings: Strings, prototypes: Strings, gamma: float | None = None) -> Tensor:
+    """The positions at which two strings differ or only one has a character, or exp(−γ·that).
+
+    >>> hamming(["abcd"], ["bcda", "ab"])
+    tensor([[4., 2.]], dtype=torch.float64)
+    """
+    return _string_distances("Hamming", strings, prototypes, gamma)
+
+
+def pairwise(function: Callable[[Any, Any], float]) -> Callable[[Sequence[Any], Sequence[Any]], Tensor]:
+    """A similarity from a function of one item and one prototype.
+
+    >>> pairwise(lambda a, b: len(a & b))([{1, 2}], [{2}, {3}])
+    tensor([[1., 0.]], dtype=torch.float64)
+    """
+    return _Pairwise(function)
+
+
+class _Pairwise:
+    """A class, since a closure could not be pickled."""
+
+    def __init__(self, function: Callable[[Any, Any], float]) -> None:
+        self._function = function
+
+    def __call__(self, items: Sequence[Any], prototypes: Sequence[Any]) -> Tensor:
+        values = [float(self._function(item, prototype)) for item in items for prototype in prototypes]
+        return torch.tensor(values, dtype=torch.float64).view(len(items), len(prototypes))
+
+
+def _unit(x: Tensor) -> Tensor:
+    # Scaled first, so that the squares of very large or small entries stay in range.
+    largest = x.detach().abs().amax(-1, keepdim=True)
+    x = x / torch.where(largest > 0, largest, 1.0)
+    return x * torch.where(largest > 0, (x * x).sum(-1, keepdim=True), 1.0).rsqrt()
+
+
+def _string_distances(name: str, strings: Strings, prototypes: Strings, gamma: float | None) -> Tensor:
+    from rapidfuzz import distance, process  # only models of strings need it
+
+    sides = [ops.strings_of(side) if isinstance(side, Tensor) else list(side) for side in (strings, prototypes)]
+    for item in (item for side in sides for item in side if not isinstance(item, str)):
+        raise InputError(f"Edit and Hamming distances compare strings, not {item!r}. Pass a list of strings.")
+    matrix = process.cdist(*sides, scorer=getattr(distance, name).distance, workers=torch.get_num_threads())
+    distances = torch.from_numpy(matrix.astype(float))
+    return distances if gamma is None else ops.gaussian_of_squared(distances, gamma)

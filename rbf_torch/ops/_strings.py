@@ -1,0 +1,17 @@
+"""Strings as tensors, so that they can be split, shuffled and stored like any other rows."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def code_points(strings: Iterable[str]) -> Tensor:
+    """An int32 row for each string, padded with zeros to the longest."""
+    array = np.array(list(strings), dtype=str)
+    return torch.from_numpy(array.view(np.int32).reshape(len(array), array.itemsize // 4))
+
+
+def strings_of(codes: Tensor) -> list[str]:
+    return np.ascontiguousarray(codes.cpu().int().numpy()).view(f"U{codes.shape[1]}")[:, 0].tolist()

@@ -1,0 +1,42 @@
+"""Gradient descent that goes on from a fitted network."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from rbf_torch import checks
+from rbf_torch.errors import InputError
+from rbf_torch.nn import RBFLayer, RBFNetwork, RowNetwork
+
+_BATCH_SIZE = 256
+
+
+@torch.no_grad()
+def with_outputs(network: RBFNetwork, mixing: Tensor, shift: float) -> RBFNetwork:
+    """A network on the same layer whose outputs are these times `mixing` (out, new), plus `shift`."""
+    if isinstance(network, RowNetwork) or not isinstance(network.layer, RBFLayer):
+        raise InputError(
+            "Only a network of radial units with a linear head can be trained. Fit it with method='ridge'."
+        )
+    mixed, mixing = RBFNetwork(network.layer, mixing.shape[1]), mixing.to(network.beta)
+    mixed.beta.copy_(network.beta @ mixing)
+    mixed.head.bias.copy_(network.head.bias @ mixing + shift)
+    return mixed
+
+
+def train_further(
+    network: RBFNetwork, x: Tensor, y: Tensor, classify: bool, epochs: int, learning_rate: float, seed: int
+) -> RBFNetwork:
+    """A trained copy. y is class numbers, or standardised values."""
+    from rbf_torch.training import RBFModule, TensorBatches, train_quietly  # Lightning takes seconds to load
+
+    checks.require_count("epochs", epochs)
+    task, device = "classification" if classify else "regression", network.layer.device
+    module = RBFModule.from_network(network, task=task, learning_rate=learning_rate, seed=seed)
+    x, y = x.to(network.layer.dtype).to(device), (y if classify else y.to(network.layer.dtype)).to(device)
+    steps = epochs * math.ceil(len(x) / _BATCH_SIZE)
+    train_quietly(
+        module, TensorBatches(x, y, batch_size=_BATCH_SIZE, seed=seed, n_batches=steps), device, lambda _: None
+    )
+    return module.network

@@ -1,0 +1,57 @@
+"""Methods with one setting to choose, which walk out from a guess for as long as validation improves."""
+
+from collections.abc import Callable, Iterator
+
+from rbf_torch.fitting import Rows, neighbor_gamma
+from rbf_torch.recipe._plans import Interpolation, Logistic, Neighbors, Plan, Ridge, Vote
+from rbf_torch.recipe._search import Search
+from rbf_torch.recipe._settings import Settings
+
+_NEIGHBOR_COUNTS = (1, 3, 5, 9, 15, 25, 45, 75, 125)  # odd, so that two classes never tie
+# Logits are larger than least-squares outputs, and their loss is flatter.
+_LOGISTIC_OVER_RIDGE_ALPHA = 0.03
+
+
+class Walk:
+    """`fitted` are the rows of one trial, and `ridge` is the best ridge plan where the method builds on it."""
+
+    def __init__(self, settings: Settings, fitted: Rows, ridge: Ridge | None) -> None:
+        self._plan_at: Callable[[int], Plan]
+        self._patience, is_open = 2, settings.gamma is None and settings.units.has_width
+        alpha = None if isinstance(settings.alpha, str) else settings.alpha
+        if ridge is not None:
+            self._steps, self._patience = range(-4, 5) if alpha is None else range(1), 1
+            start = alpha or _LOGISTIC_OVER_RIDGE_ALPHA * ridge.alpha
+            self._plan_at = lambda step: Logistic(
+                n_centers=ridge.n_centers, gamma=ridge.gamma, alpha=start * 10.0**step, units=ridge.units
+            )
+        elif settings.method == "neighbors":
+            counts = [settings.neighbors] if settings.neighbors else [k for k in _NEIGHBOR_COUNTS if k <= len(fitted)]
+            self._steps, self._patience = range(len(counts)), 3
+            self._plan_at = lambda step: Neighbors(k=counts[step], gamma=settings.gamma)
+        else:
+            gamma = settings.gamma or neighbor_gamma(fitted.x)
+            self._steps = range(-12, 9) if is_open else range(1)
+            self._plan_at = lambda step: (
+                Vote(gamma=gamma * 2.0**step, basis=settings.basis)
+                if settings.method == "vote"
+                else Interpolation(
+                    gamma=gamma * 2.0**step,
+                    may_narrow=is_open,
+                    alpha=alpha or 0.0,
+                    basis=settings.basis,
+                    degree=settings.degree,
+                )
+            )
+
+    def first_round(self) -> list[Plan]:
+        return [self._plan_at(0)]
+
+    def plans(self, search: Search) -> Iterator[Plan]:
+        """Run each before asking for the next."""
+        yield from self.first_round()
+        for direction in (-1, 1):
+            step, misses = direction, 0
+            while step in self._steps and misses < self._patience:
+                yield self._plan_at(step)
+                step, misses = step + direction, 0 if search.best is search.trials[-1] else misses + 1

@@ -1,0 +1,63 @@
+import oracles
+import pytest
+import torch
+from oracles import array
+from sklearn.gaussian_process.kernels import Matern
+from torch.testing import assert_close
+
+from rbf_torch import RBFLayer
+
+PROFILES = {
+    "gaussian": lambda r: torch.exp(-(r**2)),
+    "truncated": lambda r: torch.where(r <= 1, (1 - r) ** 2, 0),
+    "laplacian": lambda r: torch.exp(-r),
+    "matern32": lambda r: (1 + 3**0.5 * r) * torch.exp(-(3**0.5) * r),
+    "matern52": lambda r: (1 + 5**0.5 * r + 5 * r**2 / 3) * torch.exp(-(5**0.5) * r),
+    "multiquadric": lambda r: (1 + r**2) ** 0.5,
+    "inverse_multiquadric": lambda r: (1 + r**2) ** -0.5,
+    "inverse_quadratic": lambda r: 1 / (1 + r**2),
+    "linear": lambda r: r,
+    "cubic": lambda r: r**3,
+    "thin_plate_spline": lambda r: torch.xlogy(r**2, r),
+}
+
+
+@pytest.mark.parametrize("basis", PROFILES)
+def test_values_and_gradients_follow_the_formula(device, basis):
+    options = {"widths": "center_feature", "projection": True, "device": device, "dtype": torch.float64}
+    layer = RBFLayer(3, 5, gamma=0.1 + torch.rand(5, 3) / 4, basis=basis, **options)
+    x = torch.randn(20, 3, dtype=torch.float64, device=device, requires_grad=True)
+    r = oracles.squared_distances(x, layer.mu, layer.log_gamma.exp(), layer.projection).sqrt()
+    z, expected, inputs = layer(x), PROFILES[basis](r), [x, *layer.parameters()]
+    assert_close(z, expected)
+    assert_close(torch.autograd.grad(z.sum(), inputs), torch.autograd.grad(expected.sum(), inputs))
+
+
+@pytest.mark.parametrize("basis", PROFILES)
+def test_at_a_centre_the_value_is_exact_and_the_gradient_is_zero(device, dtype, basis):
+    x = (1000 + torch.randn(30, 7, dtype=dtype, device=device)).requires_grad_()
+    layer = RBFLayer.from_centers(x, basis=basis)
+    at_centres = layer(x).diagonal()
+    tolerance = {"atol": 1e-5 if dtype == torch.float32 else 1e-12, "rtol": 0}
+    assert_close(at_centres, PROFILES[basis](torch.zeros_like(at_centres)), **tolerance)
+    for gradient in torch.autograd.grad(at_centres.mean(), [x, *layer.parameters()]):
+        assert_close(gradient, torch.zeros_like(gradient), **tolerance)
+
+
+@pytest.mark.parametrize(
+    ("basis", "curvature"),
+    [("matern32", -3), ("matern52", -5 / 3), ("multiquadric", 1), ("inverse_quadratic", -2), ("cubic", 0)],
+)
+@pytest.mark.parametrize("offset", [0, 1e-6])
+def test_curvature_at_a_centre(device, dtype, basis, curvature, offset):
+    centers = torch.tensor([[0.3], [2.0]], dtype=dtype, device=device)
+    layer = RBFLayer.from_centers(centers, basis=basis)
+    hessian = torch.autograd.functional.hessian(lambda x: layer(x)[0], centers[0] + offset)
+    assert hessian.item() == pytest.approx(curvature, abs=1e-4)
+
+
+@pytest.mark.parametrize(("basis", "nu"), [("laplacian", 0.5), ("matern32", 1.5), ("matern52", 2.5)])
+def test_the_matern_family_matches_scikit_learn(device, basis, nu):
+    x = torch.randn(20, 3, device=device)
+    z = RBFLayer.from_centers(x, gamma=0.25, basis=basis)(x)
+    assert array(z) == pytest.approx(Matern(length_scale=2, nu=nu)(array(x)), abs=1e-6)
