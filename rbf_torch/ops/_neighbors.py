@@ -68,25 +68,24 @@ class _Screen:
     def _shortlist(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
         rows, found = rows.to(self._vectors.dtype), []
         for start in range(0, len(self._vectors), _CENTERS_IN_A_BLOCK):
-            scores, indices = _largest(inner_products(rows, self._vectors[start : start + _CENTERS_IN_A_BLOCK]), count)
+            scores, indices = _largest(inner_products(self._vectors[start : start + _CENTERS_IN_A_BLOCK], rows), count)
             found.append((scores, indices + start))
         scores, places = torch.cat([scores for scores, _ in found], 1).topk(count, sorted=False)
         return scores, torch.cat([indices for _, indices in found], 1).gather(1, places)
 
 
 def _largest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """At least the `count` largest of each row, with their columns.
+    """For scores (M, n), at least the `count` largest of each column and their places, as (n, count).
 
     `topk` is not vectorised and `amax` is. The largest values lie in the groups with the largest maxima.
     """
-    n_rows, width = scores.shape
-    size = math.isqrt(width // count)
-    columns = torch.arange(width, device=scores.device).expand(n_rows, -1)
+    n_centers, n_rows = scores.shape
+    size = math.isqrt(n_centers // count)
+    places = torch.arange(n_centers, device=scores.device).expand(n_rows, -1)
     if size < 2:
-        return scores, columns
-    n_groups = width // size
-    groups = scores[:, : size * n_groups].view(n_rows, size, n_groups).amax(1).topk(count, sorted=False).indices
-    members = (groups[:, :, None] + n_groups * columns[0, :size]).flatten(1)
-    members = torch.cat([members, columns[:, size * n_groups :]], 1)
-    values, places = scores.gather(1, members).topk(count, sorted=False)
-    return values, members.gather(1, places)
+        return scores.mT, places
+    grouped = n_centers - n_centers % size
+    groups = scores[:grouped].view(-1, size, n_rows).amax(1).mT.contiguous().topk(count, sorted=False).indices
+    members = torch.cat([(size * groups[:, :, None] + places[0, :size]).flatten(1), places[:, grouped:]], 1)
+    values, best = scores.mT.gather(1, members).topk(count, sorted=False)
+    return values, members.gather(1, best)

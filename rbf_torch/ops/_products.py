@@ -27,7 +27,7 @@ def _suits_onednn(a: Tensor, b: Tensor) -> bool:
         and (a.device.type, a.dtype) == ("cpu", torch.float32)
         and a.ndim >= b.ndim
         and b.shape[:-2].numel() == 1
-        and min(a.shape[:-1].numel(), b.shape[-2]) >= 256
+        and min(a.shape[:-1].numel(), b.shape[-2]) >= 128
         and a.shape[-1] >= 64
     )
 

@@ -1,6 +1,7 @@
 """k-means: checks its input, joins a start with Lloyd's steps, and keeps the best restart."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,6 +12,9 @@ from rbf_torch.solvers._lloyd import Assignment, exact_errors, lloyd
 from rbf_torch.solvers._merging import merge_and_reseed
 from rbf_torch.solvers._seeding import STARTS
 from rbf_torch.solvers._spaces import Distance, Space, make_space
+from rbf_torch.solvers._subspace import principal_axes
+
+_WORTH_PROJECTING = 384  # columns, and centres
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,7 @@ def kmeans(
     )
 
 
+@torch.no_grad()
 def quick_centers(
     x: Tensor,
     k: int,
@@ -112,14 +117,28 @@ def quick_centers(
 ) -> Tensor:
     """Centres for an RBF layer, from a few k-means steps on a sample of x (N, d).
 
-    After a greedy start, a ridge head gains nothing from steps that remove under 3% of the error.
+    After a greedy start, a ridge head gains nothing from steps that remove under 3% of the error. Wide rows
+    that lie near a subspace, as images do, are clustered there, and the centres are the means of the whole rows.
     """
     enough = max(64 * k, 32_768)
     if len(x) > enough:
         sample = ops.permutation(len(x), x.device, generator)[:enough]
         if len(ops.distinct_rows(x, k, sample)) == k:
             x, sample_weight = x[sample], None if sample_weight is None else sample_weight[sample]
-    return kmeans(x, k, init=init, max_iter=10, tol=0.03, sample_weight=sample_weight, generator=generator).centers
+    quick = partial(kmeans, k=k, max_iter=10, tol=0.03, sample_weight=sample_weight, generator=generator)
+    axes = principal_axes(x, generator) if min(k, x.shape[1]) >= _WORTH_PROJECTING and len(x) >= 8 * k else None
+    if axes is None or len(ops.distinct_rows(projected := axes.project(x), k)) < k:
+        return quick(x, init=init).centers
+    clustering = quick(projected, init=init if isinstance(init, str) else axes.project(init.to(x)))
+    labels, weights = (
+        clustering.labels[None, None],
+        x.new_ones(1, len(x)) if sample_weight is None else sample_weight[None].to(x),
+    )
+    totals = ops.sum_by_label(weights[..., None], labels, k)[0, 0]
+    means = (ops.sum_by_label(x[None], labels, k, None if sample_weight is None else weights)[0, 0] / totals).to(
+        x.dtype
+    )
+    return torch.where(totals > 0, means, axes.restore(clustering.centers))
 
 
 def random_centers(x: Tensor, k: int, generator: torch.Generator | None = None) -> Tensor:

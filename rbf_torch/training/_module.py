@@ -190,6 +190,16 @@ class RBFModule(LightningModule):
             self._require_sound(self._epoch_losses[-1], x, y, weights)
         return loss + self._penalty * self.network.head.weight.square().sum() if self._penalty else loss
 
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
+        # The same as the optimiser's own, without its wrappers, which cost a twentieth of a small step.
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this 46 times a step, and nn.Module's checks of it would cost a tenth of a small one.
+        (object.__setattr__ if name == "_current_fx_name" else LightningModule.__setattr__)(self, name, value)
+
     def on_train_epoch_end(self) -> None:
         self._require_finite_parameters()
         # Once an epoch, because logging each step costs a third as much as the step.

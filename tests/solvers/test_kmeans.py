@@ -13,6 +13,7 @@ from sklearn.datasets import make_blobs
 from torch.testing import assert_close
 
 from rbf_torch import InputError, kmeans
+from rbf_torch.solvers import quick_centers
 
 STARTS = ["k-means++", "random", "uniform"]
 
@@ -187,3 +188,13 @@ def test_more_rows_than_multinomial_takes(device):
 def test_bad_input_names_its_cause(x, options, message):
     with pytest.raises(InputError, match=message):
         kmeans(x, **options)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_wide_rows_near_a_subspace_get_the_means_of_their_groups(device, weighted):
+    groups = torch.arange(3200) % 400
+    x = (10 * torch.randn(400, 20) @ torch.randn(20, 400))[groups] + torch.randn(3200, 400)
+    weights = 1 + torch.rand(3200) * weighted
+    means = (x * weights[:, None]).view(8, 400, 400).sum(0) / weights.view(8, 400, 1).sum(0)
+    centers = quick_centers(x.to(device), 400, sample_weight=weights.to(device) if weighted else None)
+    assert (torch.cdist(means.double(), centers.cpu().double()).amin(1) < 0.01).sum() >= 390
