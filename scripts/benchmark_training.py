@@ -95,7 +95,7 @@ def step(options: argparse.Namespace) -> None:
 
     from rbf_torch.training import RBFModule, TensorBatches, train_quietly
 
-    n_steps, device = 1000, torch.device(options.device)
+    n_steps, device = 400, torch.device(options.device)
     x = torch.randn(256 * n_steps, 8, generator=seeded()).to(device)
     y = x[:, :1].sin() * x[:, 1:2]
     layer = rbf.RBFLayer(8, 256, widths="center_feature", projection=True, device=device).initialize(x[:20_000])
@@ -134,5 +134,5 @@ def step(options: argparse.Namespace) -> None:
         {"rbf-torch": as_in_fit, "Trainer.fit": plain_trainer, "bare loop": bare_loop},
         lambda network: (network.predict(x) - y).square().mean().sqrt().item(),
         "RMSE {:.3f}",
-        3 * options.repeats,
+        7 * options.repeats,
     )

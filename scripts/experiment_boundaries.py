@@ -32,7 +32,7 @@ scores = pd.DataFrame(
     for name, network in networks.items()
 )
 
-grid = torch.meshgrid(torch.linspace(-2, 3, 300), torch.linspace(-1.5, 2, 210), indexing="xy")
+grid = torch.meshgrid(torch.linspace(-2, 3.3, 300), torch.linspace(-1.5, 2, 210), indexing="xy")
 figure = Figure(figsize=(12, 6.2), layout="constrained")
 for panel, score in zip(figure.subplots(2, 3, sharex=True, sharey=True).flat, scores.itertuples(), strict=True):
     network = networks[score.model]
@@ -41,6 +41,6 @@ for panel, score in zip(figure.subplots(2, 3, sharex=True, sharey=True).flat, sc
     panel.scatter(*x.T, c=["C1" if label > 0 else "C0" for label in y], s=14)
     if score.centers < len(x):
         panel.scatter(*network.layer.mu.detach().T, facecolors="none", edgecolors="black", s=70)
-    panel.set_title(f"{score.model}: training error {score.training_error:.0%}, test {score.test_error:.1%}", size=11)
+    panel.set_title(f"{score.model}\nError: training {score.training_error:.0%}, test {score.test_error:.1%}", size=11)
 save(folder, "boundaries", figure, scores)
 print(scores.to_string(index=False))

@@ -44,6 +44,6 @@ for index, start in enumerate(STARTS):
         axes[5].plot(curve["step"], curve["error"], color=f"C{index}", alpha=0.6, linewidth=1)
 axes[4].set(title="Where 30 starts of each kind end", xlabel="k", ylabel="Mean squared distance", yscale="log")
 axes[4].legend()
-axes[5].set(title="The error at each step, k = 3", xlabel="Step", ylabel="Mean squared distance", yscale="log")
+axes[5].set(title="The error at each step, k = 3", xlabel="Step", ylabel="Mean squared distance", ylim=(0, 3))
 save(folder, "kmeans", figure, steps)
 print(ends.query("k in (3, 5)").groupby(["k", "start"])["error"].agg(["min", "mean", "max"]).round(3))

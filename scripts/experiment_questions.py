@@ -3,74 +3,85 @@
 import pandas as pd
 import torch
 from experiment_tools import accuracies, breast_cancer, fitted, output_folder, save, seeded
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import rbf_torch as rbf
 
-GAMMA, ALPHA, K = 0.1, 0.01, 4
+K, ALPHA = 4, 0.01
+GAMMAS = {"raw": 1e-4, "standardised": 1e-2}
+
+
+def best_centers(x: torch.Tensor) -> torch.Tensor:
+    return rbf.kmeans(x, K, n_init=10, generator=seeded(0)).centers
+
+
+def penalties(spectrum: Axes, by_alpha: Axes) -> pd.DataFrame:
+    records = []
+    for index, (features, gamma) in enumerate([("raw", 1e-4), ("standardised", 1e-4)]):
+        split = breast_cancer(features == "standardised")
+        centers = best_centers(split[0])
+        eigenvalues = torch.linalg.svdvals(rbf.RBFLayer.from_centers(centers, gamma=gamma)(split[0]).detach()) ** 2
+        spectrum.semilogy(range(1, K + 1), eigenvalues, "o-", label=f"{features}, γ = {gamma:g}")
+        for alpha in torch.logspace(-4, 4, 17, dtype=torch.float64).tolist():
+            network = fitted(*split[:2], centers, gamma, alpha)
+            sizes = {"beta_norm": network.beta.norm().item(), "least_eigenvalue": eigenvalues[-1].item()}
+            records.append({"features": features, "alpha": alpha} | sizes | accuracies(network, split))
+        line = pd.DataFrame(records[-17:])
+        by_alpha.semilogx(line["alpha"], line["test"], color=f"C{index}", label=f"{features}: test accuracy")
+        by_alpha.semilogx(
+            line["alpha"], line["beta_norm"] / line["beta_norm"][0], f"C{index}:", label="its ‖β‖, from 1"
+        )
+        print(line.iloc[::4].to_string(index=False))
+    spectrum.axhspan(1e-4, 1, color="grey", alpha=0.2, label="the grid of λ")
+    spectrum.set(title=f"1. Eigenvalues of ZᵀZ, k = {K}", xlabel="Rank", xticks=range(1, K + 1))
+    by_alpha.set(title="1. As λ shrinks β", xlabel="λ", ylim=(-0.05, 1.4))
+    return pd.DataFrame(records).assign(question="alpha", k=K)
+
+
+def splits(scatter: Axes, histogram: Axes) -> pd.DataFrame:
+    records = []
+    for state in range(200):
+        split = breast_cancer(standardised=False, random_state=state)
+        records.append(
+            {"seed": state} | accuracies(fitted(*split[:2], best_centers(split[0]), GAMMAS["raw"], ALPHA), split)
+        )
+    scores = pd.DataFrame(records)
+    gap = scores["test"] - scores["training"]
+    scatter.plot(scores["training"], scores["test"], ".", alpha=0.5)
+    scatter.plot(scores["training"][42], scores["test"][42], "o", label="random_state = 42")
+    scatter.axline(2 * (scores["test"].mean(),), slope=1, color="grey", linewidth=1)
+    scatter.set(title="2. Accuracy on 200 splits, raw features", xlabel="Training", ylabel="Test")
+    histogram.hist(gap, 20)
+    histogram.axvline(gap[42], color="C1", label="random_state = 42")
+    histogram.set(title="2. Test minus training accuracy", ylabel="Splits")
+    print(f"Test minus training: {gap[42]:+.3f} at 42, mean {gap.mean():+.3f}, standard deviation {gap.std():.3f}.")
+    print(f"It is positive in {(gap > 0).mean():.0%} of the splits.")
+    return scores.assign(question="split", features="raw", k=K)
+
+
+def starts(by_size: Axes, by_error: Axes) -> pd.DataFrame:
+    split, sizes, records = breast_cancer(standardised=True), [2, 3, K, 7, 50], []
+    for index, k in enumerate(sizes):
+        for seed in range(100):
+            clustering = rbf.kmeans(split[0], k, init="random", generator=seeded(seed))
+            network = fitted(*split[:2], clustering.centers, GAMMAS["standardised"], ALPHA)
+            records.append({"k": k, "seed": seed, "inertia": clustering.inertia.item()} | accuracies(network, split))
+        by_size.plot(index + torch.linspace(-0.3, 0.3, 100), [run["test"] for run in records[-100:]], "C0.", ms=3)
+    runs = pd.DataFrame(records)
+    by_size.set(
+        title="3. 100 starts, standardised", xlabel="k", ylabel="Test accuracy", xticks=range(5), xticklabels=sizes
+    )
+    by_error.plot("inertia", "test", "o", data=runs[runs["k"] == K], alpha=0.3)
+    by_error.set(title=f"3. Where k-means stopped, k = {K}", xlabel="Its error", ylabel="Test accuracy")
+    print(runs.groupby("k").agg({"inertia": lambda errors: errors.round(3).nunique(), "test": ["min", "max", "std"]}))
+    return runs.assign(question="start", features="standardised")
+
 
 folder = output_folder(__doc__)
-split = breast_cancer(standardised=True)
-x, y = split[:2]
 figure = Figure(figsize=(13, 7), layout="constrained")
-(spectrum, by_split, by_start), (by_alpha, gaps, by_error) = figure.subplots(2, 3)
-
-penalties = []
-for k in (K, 50):
-    centers = rbf.kmeans(x, k, n_init=10, generator=seeded(0)).centers
-    eigenvalues = torch.linalg.svdvals(rbf.RBFLayer.from_centers(centers, gamma=GAMMA)(x).detach()) ** 2
-    spectrum.semilogy(range(1, k + 1), eigenvalues, "o", ms=4, label=f"k = {k}")
-    for alpha in torch.logspace(-4, 4, 17).tolist():
-        network = fitted(x, y, centers, GAMMA, alpha)
-        scores = {"beta_norm": network.beta.norm().item(), "least_eigenvalue": eigenvalues[-1].item()}
-        penalties.append({"question": "alpha", "k": k, "alpha": alpha} | scores | accuracies(network, split))
-spectrum.axhspan(1e-4, 1, color="grey", alpha=0.2, label="the grid of λ")
-spectrum.set(title="1. Eigenvalues of ZᵀZ", xlabel="Rank")
-line = pd.DataFrame(penalties).query("k == @K")
-by_alpha.semilogx(line["alpha"], line["test"], label="test accuracy")
-by_alpha.semilogx(line["alpha"], line["beta_norm"] / line["beta_norm"].max(), label="‖β‖, as a share of its largest")
-by_alpha.set(title=f"1. β shrinks, and the signs stay (k = {K})", xlabel="λ")
-
-splits = []
-for state in range(200):
-    other = breast_cancer(standardised=True, random_state=state)
-    centers = rbf.kmeans(other[0], K, n_init=10, generator=seeded(0)).centers
-    splits.append(
-        {"question": "split", "k": K, "seed": state} | accuracies(fitted(*other[:2], centers, GAMMA, ALPHA), other)
-    )
-scores = pd.DataFrame(splits)
-gap = scores["test"] - scores["training"]
-by_split.plot(scores["training"], scores["test"], ".", alpha=0.5)
-by_split.plot(scores["training"][42], scores["test"][42], "o", label="random_state = 42")
-by_split.axline((0.93, 0.93), slope=1, color="grey", linewidth=1)
-by_split.set(title="2. Accuracy on 200 splits", xlabel="Training", ylabel="Test")
-gaps.hist(gap, 20)
-gaps.axvline(gap[42], color="C1", label="random_state = 42")
-gaps.set(title="2. Test minus training accuracy", ylabel="Splits")
-
-starts = []
-for index, k in enumerate((2, 3, K, 7, 50)):
-    for seed in range(100):
-        clustering = rbf.kmeans(x, k, init="random", generator=seeded(seed))
-        setting = {"question": "start", "k": k, "seed": seed, "inertia": clustering.inertia.item()}
-        starts.append(setting | accuracies(fitted(x, y, clustering.centers, GAMMA, ALPHA), split))
-    by_start.plot(index + torch.linspace(-0.3, 0.3, 100), [run["test"] for run in starts[-100:]], ".", color="C0", ms=3)
-runs = pd.DataFrame(starts)
-by_start.set(title="3. 100 starts", xlabel="k", ylabel="Test accuracy", xticks=range(5), xticklabels=runs["k"].unique())
-by_error.plot("inertia", "test", "o", data=runs.query("k == @K"), alpha=0.3)
-by_error.set(title=f"3. Where k-means stopped (k = {K})", xlabel="Its error", ylabel="Test accuracy")
-for panel in (spectrum, by_alpha, by_split, gaps):
+columns = figure.subplots(2, 3).T
+tables = [ask(*panels) for ask, panels in zip((penalties, splits, starts), columns, strict=True)]
+for panel in columns[:2].flat:
     panel.legend(fontsize=8)
-
-save(folder, "questions", figure, pd.DataFrame(penalties + splits + starts))
-print(line[["alpha", "least_eigenvalue", "beta_norm", "test"]].iloc[::4].to_string(index=False))
-print(f"Test minus training: {gap[42]:+.3f} at 42, mean {gap.mean():+.3f}, standard deviation {gap.std():.3f}.")
-print(f"It is positive in {(gap > 0).mean():.0%} of the splits.")
-print(
-    runs.groupby("k").agg(
-        minima=("inertia", lambda errors: errors.round(3).nunique()),
-        low=("test", "min"),
-        high=("test", "max"),
-        spread=("test", "std"),
-    )
-)
+save(folder, "questions", figure, pd.concat(tables))

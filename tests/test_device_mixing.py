@@ -101,3 +101,33 @@ def test_training_step(lazy):
     loss.backward()
     assert loss.item() == pytest.approx(math.log(2))
     assert {parameter.grad.device.type for parameter in module.parameters()} == {"lazy"}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x, y: rbf.uniform_vote(x, y),
+        lambda x, y: rbf.nearest_neighbors(x, y, k=2, gamma=1.0),
+        lambda x, y: rbf.interpolate(x, y, basis="cubic"),
+        lambda x, y: (
+            rbf.select(x, y, n_centers=3, gamma=1.0, basis="matern32", penalty="kernel", generator=seeded()).network
+        ),
+        lambda x, y: rbf.select(x, y, n_centers="all", similarity="cosine", penalty="kernel", alpha=0.1).network,
+    ],
+    ids=["vote", "neighbours", "interpolation", "kernel penalty", "kernel ridge"],
+)
+def test_family(lazy, make):
+    x, y = torch.randn(40, 2, dtype=torch.float64), torch.randn(40, 1, dtype=torch.float64)
+    assert_close(make(x.to(lazy), y.to(lazy)).predict(x + 0.1), make(x, y).predict(x + 0.1))
+
+
+def test_logistic_head_on_medoids(lazy):
+    x = torch.randn(30, 2, dtype=torch.float64)
+
+    def logits(x):
+        medoids = rbf.kmedoids(x, 3, lambda a, b: (a[:, None] - b).abs().sum(-1), generator=seeded())
+        network = rbf.RBFNetwork(rbf.SimilarityLayer(medoids.prototypes, "neuron"), 2)
+        rbf.fit_logistic(network, x, x[:, 0] > 0, tol=0.05)
+        return network.predict(x).cpu()
+
+    assert_close(logits(x.to(lazy)), logits(x))

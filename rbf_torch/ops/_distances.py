@@ -11,6 +11,7 @@ from rbf_torch.ops._products import inner_products
 LOG2_E = math.log2(math.e)
 # Denormal numbers are up to 58× slower. These floors leave room for a gradient to multiply an activation.
 _LOWEST_POWER_OF_TWO = {torch.float32: -80.0, torch.float64: -480.0}
+_UNDERFLOW_OF_FLOAT64 = -1075
 
 
 def squared_distances(x: Tensor, mu: Tensor, gamma: Tensor | None = None, projection: Tensor | None = None) -> Tensor:
@@ -48,8 +49,8 @@ def gaussian(
 ) -> Tensor:
     """exp(−r²), with the arguments of `squared_distances`.
 
-    With `normalize`, each row sums to 1. With `keep_ratios`, a row that would underflow is scaled up to
-    where it does not, and is still next to nothing.
+    With `normalize`, each row sums to 1. With `keep_ratios`, a row near the floor is scaled up as a whole, and
+    is still next to nothing. A sum of it then has the sign of the plain formula in float64, even if that is 0.
     """
     power = _scaled_distances(x, mu, gamma * -LOG2_E, projection)
     # A shift comes before the floor, which would otherwise make all far centres equal.
@@ -60,6 +61,7 @@ def gaussian(
         largest, lowest = power.detach().amax(-1, keepdim=True), _LOWEST_POWER_OF_TWO[power.dtype] / 2
         is_far = largest < lowest
         power.detach().sub_(largest * is_far).add_(lowest * is_far)
+        return floored_exp2_(power) * (largest > _UNDERFLOW_OF_FLOAT64)
     return floored_exp2_(power)
 
 

@@ -62,8 +62,8 @@ def test_without_a_bias_the_sign_survives_far_from_all_centres(device, dtype):
     centers = torch.tensor([[0.0], [1.0], [2.0]], dtype=dtype, device=device)
     network = rbf.RBFNetwork(rbf.RBFLayer.from_centers(centers, gamma=32.0), 1, bias=False)
     rbf.fit_ridge(network, centers, torch.tensor([-1.0, 1.0, 1.0]), alpha=1e-3, penalty="kernel")
-    far = network.predict(centers.new_tensor([[-2.0], [-50.0], [50.0]]))[:, 0]
-    assert far.sign().tolist() == [-1, -1, 1]
+    far = network.predict(centers.new_tensor([[-2.0], [-4.5], [6.5], [50.0]]))[:, 0]
+    assert far.sign().tolist() == [-1, -1, 1, 0]  # as in numpy's float64
     assert far.abs().max() < 1e-11
 
 

@@ -2,11 +2,14 @@ import json
 import math
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import safetensors
 import safetensors.torch
 import torch
+from scipy.interpolate import CubicSpline
+from scipy.special import softmax
 from torch.testing import assert_close
 
 from rbf_torch import InputError, RBFLayer, RBFNetwork
@@ -38,6 +41,28 @@ def test_the_stored_warp_is_applied_before_the_network():
     frame = pd.DataFrame({"size": [-5, 0.25, 2, 9]})
     expected = [2 * math.exp(-((height - 1) ** 2) / 2) for height in (-1, -0.5, 1.5, 2)]
     assert TableModel.load(STORED / "format-1-warp.rbf").predict(frame).tolist() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("vote", np.average([1, 2, 6], weights=np.exp([-2, -0.5, -0.5]))),
+        ("neighbors", 4),
+        ("interpolant", CubicSpline([0, 1, 3], [1, 2, 6], bc_type="natural")(2)),
+    ],
+)
+def test_the_stored_models_of_three_rows_predict_their_formulas(name, expected):
+    # The rows are 0, 1 and 3, with targets 1, 2 and 6. γ = 0.5 and k = 2, and the interpolant is cubic.
+    model = TableModel.load(STORED / f"format-1-{name}.rbf")
+    assert model.predict(pd.DataFrame({"size": [2]})).item() == pytest.approx(expected)
+
+
+def test_the_stored_classifier_of_strings_gives_its_probabilities():
+    # Its outputs are exp(−edits / 2) from "cat" and "hérse". Sharpness 2, power 0.5, and a trust of 3 in class b.
+    outputs = np.exp([-2.5, -0.5])
+    expected = softmax(3 * (2 * outputs + 0.5 * np.log(outputs + 0.02)))
+    probabilities = TableModel.load(STORED / "format-1-strings.rbf").predict_proba(pd.DataFrame({"word": ["horse"]}))
+    assert probabilities.loc[0, ["a", "b"]].tolist() == pytest.approx(expected)
 
 
 def test_every_option_of_a_network_survives(tmp_path, device, dtype):

@@ -1,0 +1,46 @@
+"""Each experiment runs, and shows what docs/experiments.md says it does."""
+
+import runpy
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from matplotlib.image import imread
+
+SCRIPTS = Path(__file__).parent.parent / "scripts"
+
+
+@pytest.fixture
+def results(tmp_path, monkeypatch):
+    def results(name):
+        monkeypatch.setattr("sys.argv", [name, "-o", str(tmp_path)])
+        runpy.run_path(str(SCRIPTS / f"experiment_{name}.py"))
+        assert imread(tmp_path / f"{name}.png").std() > 0
+        return pd.read_csv(tmp_path / f"{name}.csv")
+
+    monkeypatch.syspath_prepend(SCRIPTS)
+    threads = torch.get_num_threads()
+    yield results
+    torch.set_num_threads(threads)
+
+
+def test_no_step_of_kmeans_raises_the_error(results):
+    assert results("kmeans").groupby(["k", "start", "seed"])["error"].is_monotonic_decreasing.all()
+
+
+def test_a_penalty_cures_the_full_network(results):
+    scores = results("boundaries").set_index("model")
+    assert scores.loc["Full RBF, λ = 0", "training_error"] == 0
+    assert scores.loc["Full RBF, λ = 1", "test_error"] < scores.loc["Full RBF, λ = 0", "test_error"] / 2
+
+
+def test_standardised_breast_cancer_reaches_its_known_accuracy(results):
+    runs = results("breast_cancer").query("features == 'standardised' and gamma == 0.01 and alpha == 0.01")
+    assert runs.groupby("k")["test"].mean()[[4, 50]].tolist() == pytest.approx([0.94, 0.975], abs=0.012)
+
+
+def test_the_lead_of_the_test_rows_is_luck(results):
+    gaps = results("questions").query("question == 'split'").eval("test - training")
+    assert len(gaps) == 200
+    assert abs(gaps.mean()) < 0.01 < gaps.std()
