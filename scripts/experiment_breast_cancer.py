@@ -30,7 +30,7 @@ for row, (features, runs) in zip(figure.subplots(2, 3), results.groupby("feature
             panel.plot(line[along], line["test"], "o-", color=f"C{index}", label=f"{symbols[fixed]} = {value:g}", ms=4)
             panel.plot(line[along], line["training"], ":", color=f"C{index}")
         panel.set(title=f"{features}, k = 4 (dotted: training)", xlabel=symbols[along], xscale="log")
-        panel.set_ylim(0.5, 1)
+        panel.set_ylim(1.3 * means["training"].min() - 0.3, 1)
         panel.legend(fontsize=8, loc="lower center", ncols=3)
 
     # γ and λ are chosen for each k on the training rows, and never on the test rows.

@@ -9,6 +9,7 @@ Any setting of a config can be given as a flag. --ckpt_path resumes a run.
 import sys
 from pathlib import Path
 
+import torch
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from rbf_torch import InputError
@@ -43,6 +44,9 @@ def main() -> None:
     inputs = [Path(path) for path in (cli.config["data.table"], cli.config["ckpt_path"]) if path]
     check_output(output, inputs, "--output")
     cli.datamodule.table_model(cli.model)  # refuses what a model file cannot hold, before the work
+    if checkpoint := cli.config["ckpt_path"]:  # Lightning would load the weights before it checks the table
+        stored = torch.load(checkpoint, map_location="cpu", weights_only=True)
+        cli.datamodule.load_state_dict(stored.get(TableDataModule.__qualname__))
     cli.trainer.fit(cli.model, cli.datamodule, ckpt_path=cli.config["ckpt_path"], weights_only=True)
     if cli.trainer.is_global_zero and not cli.trainer.fast_dev_run:
         cli.datamodule.table_model(cli.model).save(output)

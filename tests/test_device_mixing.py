@@ -109,9 +109,7 @@ def test_training_step(lazy):
         lambda x, y: rbf.uniform_vote(x, y),
         lambda x, y: rbf.nearest_neighbors(x, y, k=2, gamma=1.0),
         lambda x, y: rbf.interpolate(x, y, basis="cubic"),
-        lambda x, y: (
-            rbf.select(x, y, n_centers=3, gamma=1.0, basis="matern32", penalty="kernel", generator=seeded()).network
-        ),
+        lambda x, y: rbf.select(x, y, n_centers="all", gamma=1.0, basis="matern32", penalty="kernel").network,
         lambda x, y: rbf.select(x, y, n_centers="all", similarity="cosine", penalty="kernel", alpha=0.1).network,
     ],
     ids=["vote", "neighbours", "interpolation", "kernel penalty", "kernel ridge"],

@@ -44,6 +44,10 @@ def test_a_run_resumes_from_its_checkpoint(train):
     first, resumed = (TableModel.load(name).network.layer.mu for name in ("first.rbf", "model.rbf"))
     assert 0 < torch.dist(first, resumed) < 0.01
 
+    houses(300, 0).iloc[:, ::-1].to_csv("train.csv", index=False)
+    with pytest.raises(SystemExit, match="2"):
+        train("table.yaml", f"{TABLE} --ckpt_path {checkpoint}")
+
 
 @pytest.mark.parametrize(
     ("flags", "message"),

@@ -30,12 +30,15 @@ class _Estimator(BaseEstimator):
         penalty: str = "l2",
         neighbors: int | None = None,
         degree: int | None = None,
+        learning_rate: float | None = None,
+        epochs: int | None = None,
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
         self.n_centers, self.gamma, self.alpha, self.method = n_centers, gamma, alpha, method
         self.basis, self.similarity, self.penalty = basis, similarity, penalty
         self.neighbors, self.degree = neighbors, degree
+        self.learning_rate, self.epochs = learning_rate, epochs
         self.random_state, self.device = random_state, device
 
     def _fit(self, x: np.ndarray, y: np.ndarray, n_classes: int | None) -> recipe.Fit:

@@ -2,7 +2,7 @@
 
 from rbf_torch.fitting._calibration import Calibration, calibrate
 from rbf_torch.fitting._candidates import Score
-from rbf_torch.fitting._logistic import LogisticFit, fit_logistic
+from rbf_torch.fitting._logistic import LogisticFit, fit_logistic, logistic_head
 from rbf_torch.fitting._refine import Refinement, refine
 from rbf_torch.fitting._ridge import RidgeFit, fit_ridge, left_out_outputs
 from rbf_torch.fitting._row_models import interpolant, interpolate, nearest_neighbors, neighbor_gamma, uniform_vote
@@ -27,6 +27,7 @@ __all__ = [
     "interpolant",
     "interpolate",
     "left_out_outputs",
+    "logistic_head",
     "nearest_neighbors",
     "neighbor_gamma",
     "refine",

@@ -33,6 +33,7 @@ class Calibration:
             checks.require_rate("Each of sharpness and trust", factor)
 
     def __call__(self, outputs: Tensor) -> Tensor:
+        outputs = checks.as_tensor("outputs", outputs)
         terms = _terms(outputs)
         logits = terms @ terms.new_tensor([self.sharpness, self.power])
         return (logits * terms.new_tensor(self.trust)[outputs.argmax(-1), None] if self.trust else logits).softmax(-1)

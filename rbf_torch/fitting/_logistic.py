@@ -9,10 +9,9 @@ from torch import Tensor
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import warn
-from rbf_torch.fitting._ridge import factorize
 from rbf_torch.fitting._streams import activations, in_float64
 from rbf_torch.nn import RBFNetwork
-from rbf_torch.solvers import logistic_regression, require_memory
+from rbf_torch.solvers import LogisticRegression, require_memory
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,6 @@ class LogisticFit:
     converged: bool
 
 
-@torch.no_grad()
 def fit_logistic(
     network: RBFNetwork,
     x: Any,
@@ -31,12 +29,11 @@ def fit_logistic(
     sample_weight: Tensor | None = None,
     max_iter: int = 1000,
     tol: float = 1e-7,
-    progress: Callable[[], None] | None = None,
 ) -> LogisticFit:
     """Set the head to minimise Σ w_n·cross-entropy + λ‖β‖², so that the network's outputs are logits.
 
-    That is scikit-learn's `LogisticRegression(C=1 / (2 * alpha))` on the activations. Each step is one pass
-    over tiles of them, in float64.
+    That is scikit-learn's `LogisticRegression(C=1 / (2 * alpha))` on the activations, or for two classes
+    with an output each, `C=1 / alpha`. Each step is one pass over tiles of them, in float64.
 
     Args:
         network: With an output for each class, or a single one for class 1 against class 0.
@@ -46,7 +43,6 @@ def fit_logistic(
         sample_weight: (N,) weights of the rows' losses.
         max_iter: The most L-BFGS steps. It warns if they do not suffice.
         tol: The size of gradient at which it has converged.
-        progress: Called each time that the head has improved.
 
     >>> from rbf_torch import RBFLayer
     >>> x = torch.linspace(-3, 3, 100)[:, None]
@@ -56,6 +52,24 @@ def fit_logistic(
     >>> network.predict(torch.tensor([[0.0], [2.0]])).sigmoid().round().flatten()
     tensor([1., 0.])
     """
+    fit = logistic_head(network, x, y, sample_weight, alpha, max_iter, tol, lambda n_iter: None)
+    if not fit.converged:
+        warn(f"The logistic head has not converged in {max_iter:,} steps. Raise max_iter, or alpha.")
+    return fit
+
+
+@torch.no_grad()
+def logistic_head(
+    network: RBFNetwork,
+    x: Any,
+    y: Tensor,
+    sample_weight: Tensor | None,
+    alpha: float,
+    max_iter: int,
+    tol: float,
+    progress: Callable[[int], None],
+) -> LogisticFit:
+    """`fit_logistic` without its warning. `progress` gets the steps so far, whenever the head has improved."""
     checks.require_rate("alpha", alpha)
     checks.require_count("max_iter", max_iter)
     head = network.head
@@ -68,16 +82,13 @@ def fit_logistic(
         for _, tile in activations(precise, batches):
             yield tile.x, tile.y.double(), tile.weights
 
-    def set_head(beta: Tensor, bias: Tensor) -> None:
-        head.weight.copy_(beta.mT.to(head.weight.dtype))
+    def set_head() -> None:
+        head.weight.copy_(solver.beta.mT.to(head.weight.dtype))
         if head.bias is not None:
-            head.bias.copy_(bias.to(head.bias.dtype))
-        if progress is not None:
-            progress()
+            head.bias.copy_(solver.bias.to(head.bias.dtype))
+        progress(solver.n_iter)
 
+    solver = LogisticRegression(tiles, torch.zeros_like(precise.beta), alpha, head.bias is not None)
     with ops.without_autocast(head.weight.device):
-        solution = logistic_regression(tiles, factorize(precise, batches)[0], alpha, max_iter, tol, set_head)
-    set_head(solution.beta, solution.bias)
-    if not solution.converged:
-        warn(f"The logistic head has not converged in {max_iter:,} steps. Raise max_iter, or alpha.", depth=2)
-    return LogisticFit(solution.n_iter, solution.converged)
+        converged = solver.solve(max_iter, tol, set_head)
+    return LogisticFit(solver.n_iter, converged)

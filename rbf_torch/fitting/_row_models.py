@@ -115,7 +115,7 @@ def interpolant(
     checks.require_count("degree", degree, -1)
     if degree >= 0 and (n_terms := math.comb(layer.in_features + degree, degree)) > len(merged):
         raise InputError(
-            f"A polynomial of degree {degree} has {n_terms:,} terms, and there are {len(merged):,} distinct rows. "
+            f"A polynomial of degree {degree} has {n_terms:,} terms, and is fitted to {len(merged):,} distinct rows. "
             "Lower the degree, or add rows."
         )
     require_memory(len(merged), rows.y.shape[1], device)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rbf_torch import ops
+from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
 
 __all__ = ["cosine", "edit", "hamming", "neuron", "pairwise"]
@@ -21,7 +21,7 @@ def cosine(x: Tensor, prototypes: Tensor) -> Tensor:
     tensor([[0.6000],
             [0.0000]])
     """
-    return ops.inner_products(_unit(x), _unit(prototypes))
+    return ops.inner_products(*map(_unit, _vectors(x, prototypes)))
 
 
 def neuron(x: Tensor, prototypes: Tensor, gamma: float = 1.0) -> Tensor:
@@ -30,7 +30,7 @@ def neuron(x: Tensor, prototypes: Tensor, gamma: float = 1.0) -> Tensor:
     >>> neuron(torch.tensor([[1.0, 2.0]]), torch.tensor([[0.0, -1.0]]), gamma=0.5)
     tensor([[0.]])
     """
-    return torch.tanh(gamma * ops.inner_products(x, prototypes) + 1)
+    return torch.tanh(gamma * ops.inner_products(*_vectors(x, prototypes)) + 1)
 
 
 def edit(strings: Strings, prototypes: Strings, gamma: float | None = None) -> Tensor:
@@ -69,6 +69,12 @@ class _Pairwise:
     def __call__(self, items: Sequence[Any], prototypes: Sequence[Any]) -> Tensor:
         values = [float(self._function(item, prototype)) for item in items for prototype in prototypes]
         return torch.tensor(values, dtype=torch.float64).view(len(items), len(prototypes))
+
+
+def _vectors(x: Any, prototypes: Any) -> tuple[Tensor, Tensor]:
+    x, prototypes = checks.as_tensor("x", x), checks.as_tensor("prototypes", prototypes)
+    dtype = torch.promote_types(torch.result_type(x, 1.0), torch.result_type(prototypes, 1.0))
+    return x.to(dtype), prototypes.to(dtype)
 
 
 def _unit(x: Tensor) -> Tensor:

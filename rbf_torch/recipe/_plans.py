@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -12,10 +12,10 @@ from rbf_torch import ops
 from rbf_torch.fitting import (
     Rows,
     Units,
-    fit_logistic,
     fit_network,
     fit_ridge,
     interpolant,
+    logistic_head,
     nearest_neighbors,
     refine,
     uniform_vote,
@@ -23,6 +23,7 @@ from rbf_torch.fitting import (
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork, starting_gamma
 
 _PIECES = 32
+_MOST_LOGISTIC_STEPS = 600
 _MOST_DOUBLINGS = 6
 _MOST_ROWS_FOR_KNOTS = 20_000
 
@@ -73,9 +74,12 @@ class Logistic:
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
         layer = self.units.layer(self.units.centers(rows, self.n_centers, generator), self.gamma)
         model = Model(RBFNetwork(layer, rows.y.shape[1]), alpha=self.alpha)
-        labels = rows.y.argmax(1)
-        fit_logistic(model.network, rows.x, labels, alpha=self.alpha, tol=1e-5, progress=lambda: watch(model, 0))
-        return model
+        labels, steps = rows.y.argmax(1), _MOST_LOGISTIC_STEPS
+        fit = logistic_head(
+            model.network, rows.x, labels, None, self.alpha, steps, 1e-4, lambda step: watch(model, step / steps)
+        )
+        doubt = f"The logistic head has not quite converged. An alpha above {self.alpha:.2g} would converge sooner."
+        return model if fit.converged else replace(model, doubts=(doubt,))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -91,7 +91,7 @@ class Settings:
     @property
     def search_limit(self) -> int:
         """The most centres that validation may choose."""
-        return MOST_CENTERS if self.method == "ridge" else 1024
+        return {"ridge": MOST_CENTERS, "logistic": 512}.get(self.method, 1024)
 
     def most_centers(self, n_rows: int) -> int:
         """The size of the largest system that will be solved."""

@@ -23,7 +23,7 @@ class KernelPath:
         self.eigenvalues, vectors = torch.linalg.eigh(kernel.mul_(self._roots).mul_(self._roots[:, None]))
         # The bias owns the constant direction, so that is taken out of the vectors.
         constant = shares.sqrt()
-        self.vectors = vectors.addr_(constant, constant @ vectors, alpha=-1)
+        self.vectors = vectors - constant[:, None] * (constant[None] @ vectors)
         targets = (y - self.y_mean) * self._roots[:, None]
         self._moments, self.y_squares = self.vectors.mT @ targets, targets.square().sum()
 

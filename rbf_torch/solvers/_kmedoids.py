@@ -67,10 +67,11 @@ def kmedoids(
         raise InputError(f"Cannot choose {k} medoids from {len(items)} items. Use at most {len(items)}.")
     sample = order[: max(_SAMPLE, 2 * k)]
     matrix = distances(sample, sample)
-    if (matrix < 0).any() or matrix.diagonal().mean() > matrix.mean() / 2:
+    if matrix.min() < -1e-4 * matrix.max() or matrix.diagonal().mean() > matrix.mean() / 2:
         raise InputError(
             "k-medoids needs a distance: 0 from an item to itself, and never negative. Try 1 − similarity."
         )
+    matrix = matrix.clamp_min(0)  # rounding
     chosen = _greedy_start(matrix, k, generator)
     if len(chosen) < k:
         raise InputError(f"Cannot choose {k} medoids: {len(chosen)} cover the items exactly. Use at most that many.")

@@ -1,82 +1,88 @@
 """Logistic regression on streamed features: min Σ w_n·cross-entropy(z_n β + b, y_n) + λ‖β‖²."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rbf_torch.solvers._ridge import RidgePath
+from rbf_torch.solvers._ridge import NormalEquations
 
-_CURVATURE = 0.03  # a typical p(1 − p) near the solution
+_STEPS_IN_A_ROUND = 30
 _ROUNDING = 1e-15
 
-
-@dataclass(frozen=True)
-class LogisticSolution:
-    beta: Tensor  # (M, out)
-    bias: Tensor  # (out,)
-    n_iter: int
-    converged: bool
+# One pass of float64 (z, y, weights). y is one-hot, or for a single output 0 or 1.
+Tiles = Callable[[], Iterable[tuple[Tensor, Tensor, Tensor | None]]]
 
 
-def logistic_regression(
-    tiles: Callable[[], Iterable[tuple[Tensor, Tensor, Tensor | None]]],
-    path: RidgePath,
-    alpha: float,
-    max_iter: int,
-    tol: float,
-    after_pass: Callable[[Tensor, Tensor], None] = lambda beta, bias: None,
-) -> LogisticSolution:
-    """L-BFGS, in coordinates in which the ridge system is the identity. Without them it would crawl.
+class LogisticRegression:
+    """L-BFGS in rounds, each in coordinates that make the loss about equally curved in all directions.
 
-    Args:
-        tiles: Gives one pass of float64 (z, y, weights). y is one-hot, or for a single output 0 or 1.
-        path: The factorisation of the same z.
-        tol: It has converged when the gradient of the mean loss is this small, in those coordinates.
-        after_pass: Called with β and b whenever they are the best so far.
+    The curvature moves to the rows near a boundary as the fit goes on, and fixed coordinates would crawl.
+
+    Attributes:
+        beta, bias: The best so far, of shapes (M, out) and (out,).
     """
-    total = path.total_weight
-    whitening = path.vectors * (total / (_CURVATURE * path.eigenvalues + 2 * alpha)).sqrt()
-    # The last row is the logit at the mean of z.
-    point = whitening.new_zeros(whitening.shape[1] + 1, len(path.y_mean))
-    intercept_scale, best = path.bias / _CURVATURE**0.5, torch.inf
 
-    def head() -> tuple[Tensor, Tensor]:
-        beta = whitening @ point[:-1]
-        return beta, intercept_scale * point[-1] - path.z_mean @ beta
+    def __init__(self, tiles: Tiles, zeros: Tensor, alpha: float, has_bias: bool) -> None:
+        self._tiles, self._alpha, self._has_bias = tiles, alpha, has_bias
+        self.beta, self.bias, self.n_iter, self._loss = zeros, zeros[0].clone(), 0, torch.inf
 
-    @torch.no_grad()
-    def evaluate() -> Tensor:
-        nonlocal best
-        beta, bias = head()
-        loss, of_beta, of_bias = alpha * beta.square().sum(), 2 * alpha * beta, torch.zeros_like(bias)
-        for z, y, weights in tiles():
-            losses, slopes = _cross_entropy(torch.addmm(bias, z, beta), y)
-            if weights is not None:
-                losses, slopes = losses * weights, slopes * weights[:, None]
-            loss, of_bias = loss + losses.sum(), of_bias + slopes.sum(0)
-            of_beta += (slopes.mT @ z).mT
-        of_beta -= path.z_mean[:, None] * of_bias
-        point.grad = torch.cat([whitening.mT @ of_beta, intercept_scale * of_bias[None]]) / total
-        if loss < best:
-            best = float(loss)
-            after_pass(beta, bias)
-        return loss / total
+    def solve(self, max_iter: int, tol: float, on_progress: Callable[[], None]) -> bool:
+        """Whether it converged: the gradient of the mean loss is under `tol`, in those coordinates."""
+        while self.n_iter < max_iter:
+            allowed = min(_STEPS_IN_A_ROUND, max_iter - self.n_iter)
+            taken = self._round(allowed, tol, on_progress)
+            self.n_iter += taken
+            if taken < allowed:
+                return True
+        return False
 
-    optimizer = torch.optim.LBFGS(
-        [point],
-        max_iter=max_iter,
-        max_eval=2 * max_iter + 25,
-        history_size=30,
-        tolerance_grad=tol,
-        tolerance_change=_ROUNDING,
-        line_search_fn="strong_wolfe",
-    )
-    optimizer.step(evaluate)
-    n_iter = optimizer.state[point]["n_iter"]
-    return LogisticSolution(*head(), n_iter, converged=n_iter < max_iter)
+    def _round(self, steps: int, tol: float, on_progress: Callable[[], None]) -> int:
+        whitening, z_mean, intercept_scale, total = self._coordinates()
+        start_beta, start_bias = self.beta, self.bias
+        point = whitening.new_zeros(len(whitening) + 1, len(start_bias))  # the last row moves the logits at z_mean
+
+        @torch.no_grad()
+        def evaluate() -> Tensor:
+            change = whitening @ point[:-1]
+            beta, bias = start_beta + change, start_bias + intercept_scale * point[-1] - z_mean @ change
+            loss, of_beta, of_bias = self._alpha * beta.square().sum(), 2 * self._alpha * beta, torch.zeros_like(bias)
+            for z, y, weights in self._tiles():
+                losses, slopes = _cross_entropy(torch.addmm(bias, z, beta), y)
+                if weights is not None:
+                    losses, slopes = losses * weights, slopes * weights[:, None]
+                loss, of_bias = loss + losses.sum(), of_bias + slopes.sum(0)
+                of_beta += (slopes.mT @ z).mT
+            of_beta -= z_mean[:, None] * of_bias
+            point.grad = torch.cat([whitening.mT @ of_beta, intercept_scale * of_bias[None]]) / total
+            if loss <= self._loss:
+                self.beta, self.bias, self._loss = beta, bias, float(loss)
+                on_progress()
+            return loss / total
+
+        optimizer = torch.optim.LBFGS(
+            [point],
+            max_iter=steps,
+            max_eval=25 * steps,
+            tolerance_grad=tol,
+            tolerance_change=_ROUNDING,
+            line_search_fn="strong_wolfe",
+        )
+        optimizer.step(evaluate)
+        return optimizer.state[point]["n_iter"]
+
+    def _coordinates(self) -> tuple[Tensor, Tensor, float, float]:
+        """From the ridge system in which each row weighs its mean p(1 − p). Also the rows' total weight."""
+        equations, total = NormalEquations(len(self.beta), 1, self.beta.device, bias=self._has_bias), 0.0
+        for z, y, weights in self._tiles():
+            shares = _cross_entropy(torch.addmm(self.bias, z, self.beta), y)[1] + y
+            weights = torch.ones_like(y[:, 0]) if weights is None else weights.double()
+            equations.add(z, y[:, :1], weights * ((shares * (1 - shares)).mean(1) + 1e-9))
+            total += float(weights.sum())
+        path = equations.factorize()
+        whitening = path.vectors * (total / (path.eigenvalues + 2 * self._alpha)).sqrt()
+        return whitening, path.z_mean, self._has_bias * (total / path.total_weight) ** 0.5, total
 
 
 def _cross_entropy(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """A table as a Lightning data module."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import calibrate
@@ -49,6 +50,21 @@ class TableDataModule(TensorDataModule):
         )
         self.in_features, self.out_features = self.table.x.shape[1], self.table.target.width
         self.task = self.table.target.kind
+
+    def state_dict(self) -> dict[str, Any]:
+        columns = [*self.table.features, self.table.target]
+        return {
+            "columns": [
+                [column.name, *getattr(column, "categories", getattr(column, "labels", []))] for column in columns
+            ]
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict != self.state_dict():
+            raise InputError(
+                "The checkpoint was trained on other columns, categories or classes, or in another order. "
+                "Resume with its own table, or start anew."
+            )
 
     def table_model(self, module: RBFModule) -> TableModel:
         """The trained module with this table's encoding. Its `save` writes a file for `rbf-torch predict`."""

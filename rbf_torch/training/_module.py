@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -16,7 +16,7 @@ from rbf_torch.errors import InputError
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
 from rbf_torch.training._objective import TASKS
-from rbf_torch.training._optimizer import one_cycle_adam
+from rbf_torch.training._optimizer import Part, follow_settings, one_cycle_adam
 from rbf_torch.training._start import count_rows, first_rows, unpacked
 
 _FEWEST_STARTING_ROWS = 32_768
@@ -36,7 +36,7 @@ class RBFModule(LightningModule):
         centers: Where they start: "kmeans", "random" rows, or a tensor (M, d).
         gamma: Where the widths start. None mixes them, from 1 / (sum of the columns' variances) upwards.
         width_spread: Mixed widths lie evenly over this range of log γ.
-        widths, basis: As in `RBFLayer`.
+        widths, basis: As in `RBFLayer`. The basis must be a name.
         projection: Learn a metric that all centres share.
         normalize: Make each row's activations sum to 1.
         warp: The number of pieces in a learned `ColumnWarp` in front of the network, or 0 for none.
@@ -52,7 +52,7 @@ class RBFModule(LightningModule):
 
     Attributes:
         network: The `RBFNetwork`.
-        initialized: A buffer that is True once the centres are set.
+        initialized: A buffer that is 1 once the centres are set.
 
     >>> RBFModule(4, 3, 16, task="classification")(torch.zeros(5, 4)).shape
     torch.Size([5, 3])
@@ -102,8 +102,8 @@ class RBFModule(LightningModule):
         self._build_network(1 if n_centers == "all" else n_centers)  # type: ignore[arg-type]
         if given is not None:
             self.network.layer.initialize(given, centers=given)
-        self.register_buffer("initialized", torch.tensor(False))
-        self.register_load_state_dict_pre_hook(_fit_stored_centers)
+        self.register_buffer("initialized", torch.tensor(0.0))  # a float, which weight averaging can take
+        self.register_load_state_dict_pre_hook(_fit_stored_weights)
         self.validation_metrics = self._task.metrics().clone(prefix="val_")
         self.test_metrics = self._task.metrics().clone(prefix="test_")
         self._penalty, self._epoch_losses = 0.0, list[float]()
@@ -122,7 +122,7 @@ class RBFModule(LightningModule):
         module.to(layer.mu.device, layer.mu.dtype).network.load_state_dict(network.state_dict())
         for ours, theirs in zip(module.network.parameters(), network.parameters(), strict=True):
             ours.requires_grad_(ours.requires_grad and theirs.requires_grad)
-        module.initialized.fill_(True)
+        module.initialized.fill_(1)
         return module
 
     def forward(self, x: Tensor) -> Tensor:
@@ -151,7 +151,7 @@ class RBFModule(LightningModule):
             # Behind a frozen head of zeros, nothing would get a gradient.
             targets = self._task.as_outputs(y).to(self.device)
             fit_ridge(self.network, features, targets, alpha=settings["alpha"] or 1.0)
-        self.initialized.fill_(True)
+        self.initialized.fill_(1)
 
     def setup(self, stage: str) -> None:
         # The parameters must have their size before the optimiser and DDP take hold of them.
@@ -160,6 +160,9 @@ class RBFModule(LightningModule):
             self._build_network(count_rows(self.trainer))
 
     def on_train_start(self) -> None:
+        if self.backbone is not None and "backbone" in self.hparams["freeze"]:
+            self.backbone.eval()  # or its batch norms would go on learning
+        follow_settings(self.trainer, self._parts())
         if not self.initialized:
             self._initialize_from_batches()
         if self.hparams["alpha"]:
@@ -167,20 +170,22 @@ class RBFModule(LightningModule):
         self._generator = ops.seeded(self._seed(), self.global_rank, self.global_step, device=self.device)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
+        return one_cycle_adam(self.trainer, self._parts())
+
+    def _parts(self) -> list[Part]:
         rate, layer, head = self.hparams["learning_rate"], self.network.layer, self.network.head
         # Adam moves each entry by about its rate. Logits have further to go than standardised values,
         # and a projection's entries add up over its columns.
         head_rate = rate * (
             10 / 3 if self.hparams["task"] == "classification" else 2 / 3 * min(1, 256 / layer.n_centers)
         )
-        parts: list[tuple[Iterable[Tensor | None], float, float]] = [
+        return [
             ([layer.mu, head.bias, *(self.warp.parameters() if self.warp else [])], rate, 0.0),
             ([layer.log_gamma], rate * 10 / 3, 0.0),
             ([layer.projection], rate * min(1, 16 / layer.in_features), 0.0),
             ([head.weight], head_rate, self.hparams["weight_decay"]),
             (self.backbone.parameters() if self.backbone else [], self.hparams["backbone_learning_rate"], 0.0),
         ]
-        return one_cycle_adam(self.trainer, parts)
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         x, y, weights = unpacked(batch)
@@ -210,13 +215,13 @@ class RBFModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._require_finite_parameters()
 
-    def validation_step(self, batch: Sequence[Tensor]) -> None:
-        self._score(batch, "val_loss", self.validation_metrics)
+    def validation_step(self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._score(batch, "val_loss", self.validation_metrics, dataloader_idx)
 
-    def test_step(self, batch: Sequence[Tensor]) -> None:
-        self._score(batch, "test_loss", self.test_metrics)
+    def test_step(self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._score(batch, "test_loss", self.test_metrics, dataloader_idx)
 
-    def predict_step(self, batch: Tensor | Sequence[Tensor]) -> Tensor:
+    def predict_step(self, batch: Tensor | Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         return self(batch if isinstance(batch, Tensor) else batch[0])
 
     def _build_network(self, n_centers: int) -> None:
@@ -269,8 +274,11 @@ class RBFModule(LightningModule):
             weight = weight / (1 - dropout)
         return layer.weighted_sum(features, weight) + head.bias
 
-    def _score(self, batch: Sequence[Tensor], name: str, metrics: MetricCollection) -> None:
+    def _score(self, batch: Sequence[Tensor], name: str, metrics: MetricCollection, loader: int) -> None:
+        if loader:
+            raise InputError("The module has one set of metrics. Join the loaders, or score each in a call of its own.")
         x, y, weights = unpacked(batch)
+        self._task.require_targets(y)
         outputs = self(x)
         metrics.update(*self._task.for_metrics(outputs, y))
         self.log(name, self._task.loss(outputs, y, weights), batch_size=len(x), sync_dist=True)
@@ -305,14 +313,20 @@ class RBFModule(LightningModule):
         )
 
 
-def _fit_stored_centers(module: RBFModule, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """With n_centers="all", only the stored weights know how many centres there are."""
+def _fit_stored_weights(module: RBFModule, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Only the stored weights know whether they need float64, and how many centres "all" came to."""
     stored = state.get(f"{prefix}network.layer.mu")
-    if module.hparams["n_centers"] == "all" and stored is not None and len(stored) != module.network.layer.n_centers:
+    if stored is None:
+        return
+    if stored.dtype == torch.float64 and not module.initialized:
+        module.double()
+    if module.hparams["n_centers"] == "all" and len(stored) != module.network.layer.n_centers:
         module._build_network(len(stored))
 
 
 def _check_settings(settings: Mapping[str, Any], *, has_backbone: bool) -> None:
+    if callable(settings["basis"]):
+        raise InputError("A checkpoint cannot hold your own basis function. Name a basis, or train in your own loop.")
     checks.require_choice("task", settings["task"], TASKS)
     checks.require_choice("centers", settings.get("centers", "kmeans"), ["kmeans", "random"])
     if settings["n_centers"] != "all":

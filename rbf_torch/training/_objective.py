@@ -2,11 +2,18 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 from torchmetrics import AUROC, Accuracy, MeanSquaredError, MetricCollection, R2Score
 
 from rbf_torch import checks
+
+
+class _R2(R2Score):
+    def compute(self) -> Tensor:
+        """Undefined for a single row, where torchmetrics would end the run."""
+        return super().compute() if self.total > 1 else torch.tensor(torch.nan, device=self.device)
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Regression:
         return outputs, y.to(outputs.dtype).reshape(outputs.shape)
 
     def metrics(self) -> MetricCollection:
-        return MetricCollection({"rmse": MeanSquaredError(squared=False), "r2": R2Score()}, compute_groups=False)
+        return MetricCollection({"rmse": MeanSquaredError(squared=False), "r2": _R2()}, compute_groups=False)
 
 
 @dataclass(frozen=True)

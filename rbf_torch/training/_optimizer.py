@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import torch
 from lightning import Trainer
@@ -15,11 +16,11 @@ from rbf_torch.errors import InputError
 _WARM_UP_SHARE = 0.3
 _FIRST_FACTOR = 0.04
 
+Part = tuple[Iterable[Tensor | None], float, float]  # some parameters, their peak rate and their weight decay
 
-def one_cycle_adam(
-    trainer: Trainer, parts: Iterable[tuple[Iterable[Tensor | None], float, float]]
-) -> OptimizerLRScheduler:
-    """For parts that are each some parameters, their peak rate and their weight decay. Frozen ones are left out."""
+
+def one_cycle_adam(trainer: Trainer, parts: Iterable[Part]) -> OptimizerLRScheduler:
+    """Frozen parameters are left out."""
     groups = defaultdict(list)  # few, because each group costs as much as its arithmetic
     for parameters, rate, decay in parts:
         for parameter in parameters:
@@ -35,6 +36,19 @@ def one_cycle_adam(
     )
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, partial(_one_cycle, trainer.estimated_stepping_batches))
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def follow_settings(trainer: Trainer, parts: Iterable[Part]) -> None:
+    """A resumed optimiser has the checkpoint's rates, and the user may have asked for others since."""
+    wanted = {id(parameter): (rate, decay) for parameters, rate, decay in parts for parameter in parameters}
+    for config in trainer.lr_scheduler_configs:
+        schedule: Any = config.scheduler
+        if getattr(getattr(schedule, "lr_lambdas", [None])[0], "func", None) is not _one_cycle:
+            continue  # a subclass brought its own
+        for index, group in enumerate(schedule.optimizer.param_groups):
+            rate, group["weight_decay"] = wanted[id(group["params"][0])]
+            group["lr"] *= rate / schedule.base_lrs[index]
+            group["initial_lr"] = schedule.base_lrs[index] = rate
 
 
 def _one_cycle(n_steps: float, step: int) -> float:

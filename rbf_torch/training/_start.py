@@ -9,13 +9,19 @@ import torch
 from lightning import Trainer
 from torch import Tensor
 
+from rbf_torch import checks
 from rbf_torch.errors import InputError
 from rbf_torch.training._batches import TensorBatches
 
 
 def unpacked(batch: Any) -> tuple[Tensor, Tensor, Tensor | None]:
-    if not isinstance(batch, Sequence) or len(batch) not in (2, 3):
-        raise InputError("Each batch must be a tuple (x, y) or (x, y, sample_weight).")
+    if not isinstance(batch, Sequence) or len(batch) not in (2, 3) or not isinstance(batch[0], Tensor):
+        raise InputError(
+            "Each batch must be a tuple of tensors, (x, y) or (x, y, sample_weight). Lightning takes a list for "
+            "several loaders, so wrap a list of batches in DataLoader(batches, batch_size=None)."
+        )
+    if len(batch) == 3 and batch[2].shape != batch[0].shape[:1]:
+        raise InputError(f"sample_weight must have shape (rows,), not {tuple(batch[2].shape)}. Flatten it.")
     return batch[0], batch[1], batch[2] if len(batch) == 3 else None
 
 
@@ -25,7 +31,9 @@ def first_rows(trainer: Trainer, most: float, encode: Callable[[Tensor], Tensor]
     if isinstance(loader, TensorBatches):
         most = min(most, loader.n_rows)
     parts, n_rows = [], 0
-    for x, y, _ in _batches(trainer):
+    for x, y, weights in _batches(trainer):
+        if weights is not None:
+            checks.as_weights(weights, (len(x),), first_row=n_rows)
         parts.append((encode(x).cpu(), y.cpu()))
         n_rows += len(x)
         if (trainer.world_size == 1 and n_rows >= most) or n_rows > most / trainer.world_size:
@@ -51,7 +59,7 @@ def _batches(trainer: Trainer) -> Iterable[tuple[Tensor, Tensor, Tensor | None]]
     if isinstance(trainer.train_dataloader, Iterator):
         raise InputError(
             "The training batches are read once before training, and an iterator cannot be read again. "
-            "Pass a list or a DataLoader."
+            "Pass a DataLoader."
         )
     return map(unpacked, trainer.train_dataloader or [])
 

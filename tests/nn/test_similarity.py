@@ -124,3 +124,11 @@ def test_medoids_of_more_items_than_the_sample_find_each_group(device):
 def test_a_mistake_names_its_fix(mistake, message):
     with pytest.raises(rbf.InputError, match=message):
         mistake()
+
+
+def test_medoids_by_cosine_distance_of_arrays():
+    directions = np.eye(3)[np.arange(90) % 3]
+    x = np.arange(1, 91)[:, None] * (directions + 0.05 * np.random.default_rng(0).random((90, 3)))
+    assert array(rbf.similarity.cosine(x, directions[:3].astype(int))) == pytest.approx(cosine_similarity(x, np.eye(3)))
+    found = rbf.kmedoids(x, 3, lambda a, b: 1 - rbf.similarity.cosine(a, b))
+    assert sorted((found.indices % 3).tolist()) == [0, 1, 2]

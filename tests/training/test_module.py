@@ -5,6 +5,7 @@ import oracles
 import pytest
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
 from oracles import array
 from sklearn import metrics
 from torch import nn
@@ -182,9 +183,36 @@ def test_large_targets_are_not_taken_for_divergence(trainer):
         ({}, lambda x, y: DataLoader(x), r"\(x, y\)"),
         ({"freeze": ["mu", "gamma", "projection", "beta"]}, batches, "nothing to train"),
         ({"freeze": ["centers"]}, batches, "'mu'"),
+        ({"basis": torch.exp}, batches, "own basis"),
+        ({}, lambda x, y: [(x, y, torch.ones(256, 1))], r"shape \(rows,\)"),
+        ({}, lambda x, y: [(x, y, -torch.ones(256))], "negative"),
         ({"dropout": 1.0}, batches, "dropout"),
     ],
 )
 def test_bad_input_names_its_cause(trainer, options, data, message):
     with pytest.raises(rbf.InputError, match=message):
         trainer(1).fit(RBFModule(2, 1, 8, **options), DataLoader(list(data(*waves())), batch_size=None))
+
+
+def test_weights_can_be_averaged_and_one_row_validated(trainer):
+    x, y = waves()
+    module = RBFModule(2, 1, 16)
+    trainer(30, callbacks=[WeightAveraging()]).fit(module, batches(x, y), batches(x[:1], y[:1]))
+    assert module.initialized
+    assert rmse(module, x, y) < y.std() / 2
+
+
+def test_a_frozen_backbone_keeps_its_statistics(trainer):
+    module = RBFModule(2, 1, 8, backbone=nn.BatchNorm1d(2), freeze=["backbone"])
+    trainer(2).fit(module, TensorDataModule(*waves()))
+    assert not module.backbone.running_mean.any()
+
+
+def test_a_float64_checkpoint_resumes_at_the_rate_that_is_asked_for_now(trainer, tmp_path):
+    x, y = waves()
+    module, run = RBFModule(2, 1, 8).double(), trainer(2)
+    run.fit(module, batches(x, y))
+    run.save_checkpoint(tmp_path / "last.ckpt")
+    resumed = RBFModule.load_from_checkpoint(tmp_path / "last.ckpt", weights_only=True, learning_rate=1e-12)
+    trainer(6).fit(resumed, batches(x, y), ckpt_path=tmp_path / "last.ckpt", weights_only=True)
+    assert_close(resumed.state_dict(), module.state_dict())
