@@ -8,8 +8,7 @@ from rbf_torch.recipe._search import Search
 from rbf_torch.recipe._settings import Settings
 
 _NEIGHBOR_COUNTS = (1, 3, 5, 9, 15, 25, 45, 75, 125)  # odd, so that two classes never tie
-# Logits are larger than least-squares outputs, and their loss is flatter.
-_LOGISTIC_OVER_RIDGE_ALPHA = 0.03
+_FIRST_LOGISTIC_ALPHA = 1e-2
 
 
 class Walk:
@@ -21,9 +20,11 @@ class Walk:
         alpha = None if isinstance(settings.alpha, str) else settings.alpha
         if ridge is not None:
             self._steps, self._patience = range(-4, 5) if alpha is None else range(1), 1
-            start = alpha or _LOGISTIC_OVER_RIDGE_ALPHA * ridge.alpha
+            start = alpha or _FIRST_LOGISTIC_ALPHA
+            # Ridge can use very wide units and a huge β. A logistic head would take thousands of steps to get there.
+            gamma = settings.gamma or max(ridge.gamma, 2 * ridge.units.starting_gamma(fitted))
             self._plan_at = lambda step: Logistic(
-                n_centers=ridge.n_centers, gamma=ridge.gamma, alpha=start * 10.0**step, units=ridge.units
+                n_centers=ridge.n_centers, gamma=gamma, alpha=start * 10.0**step, units=ridge.units
             )
         elif settings.method == "neighbors":
             counts = [settings.neighbors] if settings.neighbors else [k for k in _NEIGHBOR_COUNTS if k <= len(fitted)]
