@@ -82,7 +82,8 @@ def prepare(
     for name in rows.columns.drop([target, *drop]):
         # pandas and R write their row numbers under an empty name.
         is_row_number = name == "Unnamed: 0" and rows[name].is_unique
-        feature = "row numbers" if is_row_number else StringColumn(name) if strings else feature_for(rows[name])
+        is_strings = strings and rows[name].notna().any()
+        feature = "row numbers" if is_row_number else StringColumn(name) if is_strings else feature_for(rows[name])
         if isinstance(feature, str):
             left_out[name] = feature
         else:

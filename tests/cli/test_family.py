@@ -71,7 +71,7 @@ def write_strings(name, seed, alphabet):
     labels = random.integers(2, size=80)
     letters = np.where(random.random((80, 20)) < 0.3, random.integers(4, size=(80, 20)), ancestors[labels])
     strings = ["".join(alphabet[letter] for letter in row)[: 20 - index % 3] for index, row in enumerate(letters)]
-    pd.DataFrame({"class": np.array(["+", "-"])[labels], "text": strings}).to_csv(name, index=False)
+    pd.DataFrame({"class": np.array(["+", "-"])[labels], "text": strings, "": None}).to_csv(name, index=False)
 
 
 @pytest.mark.parametrize(
