@@ -1,6 +1,6 @@
 """The whole recipe: choose on most rows, score on the rest, then fit on all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rbf_torch import ops
 from rbf_torch.errors import warn
-from rbf_torch.fitting import Calibration, Rows, Score, calibrate, left_out_outputs
+from rbf_torch.fitting import Calibration, Rows, Score, Selection, calibrate, left_out_outputs
 from rbf_torch.nn import ColumnWarp, RBFNetwork
 from rbf_torch.recipe._closed_form import choose_ridge, refit_ridge
 from rbf_torch.recipe._held_out import HeldOut, score_held_out
@@ -34,6 +34,8 @@ class Fit:
     method: str = "ridge"
     warp: ColumnWarp | None = None  # goes in front of the network
     calibration: Calibration | None = None  # from a classifier's outputs to probabilities
+    held_out_outputs: Rows | None = None  # in place of x, of the model that was fitted without those rows
+    scores: Sequence[Score] = ()  # of each M, γ and λ that ridge tried
 
 
 class Interrupted(KeyboardInterrupt):
@@ -88,6 +90,7 @@ class _Job:
 
     def __post_init__(self) -> None:
         self.generator = torch.Generator().manual_seed(self.settings.seed % 2**64)
+        self.scores: Sequence[Score] = ()
         n_rows = len(self.rows)
         n_held_out = min(n_rows // 5, _MOST_HELD_OUT_ROWS) if n_rows >= _FEWEST_ROWS_TO_HOLD_OUT else 0
         self.fitted, self.held_out = self.rows.split(n_held_out, self.classify, self.generator)
@@ -107,7 +110,7 @@ class _Job:
         return self.settings.method in ("auto", "hybrid", "gradient")
 
     def _ridge_alone(self) -> Fit:
-        plan, chosen = choose_ridge(self.fitted, self.settings, self.classify, self.generator, self.progress)
+        plan, chosen = self._chosen_ridge(self.fitted)
         unseen = []
         if self.classify and len(self.held_out) < _ENOUGH_ROWS_TO_CALIBRATE:
             unseen.append(
@@ -141,20 +144,25 @@ class _Job:
         return Walk(self.settings, rows, self._quick_ridge(self.fitted if n_folds > 1 else rows))
 
     def _quick_ridge(self, rows: Rows) -> Ridge:
-        sample = rows[:_MOST_ROWS_TO_TUNE_RIDGE]
-        return choose_ridge(sample, self.settings, self.classify, self.generator, self.progress)[0]
+        return self._chosen_ridge(rows[:_MOST_ROWS_TO_TUNE_RIDGE])[0]
+
+    def _chosen_ridge(self, rows: Rows) -> tuple[Ridge, Selection]:
+        plan, chosen = choose_ridge(rows, self.settings, self.classify, self.generator, self.progress)
+        self.scores = chosen.scores
+        return plan, chosen
 
     def _repeated(self, plan: Plan, rows: Rows) -> Model:
         return plan.fit(rows, self.generator, lambda _, done: self.on_step(plan, done))
 
     def _result(self, plan: Plan, model: Model, scored: Model, unseen: list[Rows]) -> Fit:
         """`scored` has not seen the held-out rows. `unseen` holds more outputs at rows that a model had not seen."""
-        scores = calibration = None
+        scores = calibration = at_held_out = None
         if len(self.held_out):
             outputs = scored.predict(self.held_out.x)
             has_columns = not self.settings.units.takes_strings
             scores = score_held_out(outputs, self.fitted, self.held_out, self.classify, has_columns)
-            unseen = [*unseen, Rows(outputs, self.held_out.y)]
+            at_held_out = Rows(outputs, self.held_out.y)
+            unseen = [*unseen, at_held_out]
         if self.classify:
             calibration = Calibration()
             if unseen:
@@ -162,7 +170,10 @@ class _Job:
                 calibration = calibrate(outputs, torch.cat([rows.y.argmax(1).cpu() for rows in unseen]))
         for doubt in model.doubts:
             warn(doubt, depth=4)
-        return Fit(model.network, self._gamma(plan, model), model.alpha, scores, plan.method, model.warp, calibration)
+        gamma = self._gamma(plan, model)
+        return Fit(
+            model.network, gamma, model.alpha, scores, plan.method, model.warp, calibration, at_held_out, self.scores
+        )
 
     def _gamma(self, plan: Plan, model: Model) -> float | None:
         if isinstance(plan, Hybrid | Gradient) or (isinstance(plan, Interpolation) and plan.may_narrow):
