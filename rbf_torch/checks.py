@@ -152,13 +152,13 @@ def as_weights(sample_weight: Any, shape: tuple[int, ...], *, first_row: int = 0
 
 def require_some_weight(total: Tensor | float) -> None:
     if not torch.as_tensor(total).gt(0).all():
-        raise InputError("sample_weight is 0 for every row. Give some rows a positive weight.")
+        raise InputError("sample_weight is 0 for every row. Give some rows a weight above zero.")
 
 
-def require_device(name: str) -> None:
+def require_device(name: str | torch.device) -> None:
     try:
         torch.zeros(1, device=name).item()
-    except (AssertionError, ImportError, RuntimeError) as error:  # torch raises each for some missing back end
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:  # torch raises each for some device
         raise InputError(f"Device {name!r} is not available here. Use 'cpu', or a GPU that torch can see.") from error
 
 

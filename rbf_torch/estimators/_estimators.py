@@ -4,20 +4,21 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 from torch import Tensor
 
-from rbf_torch import checks, recipe
+from rbf_torch import checks, ops, recipe
 from rbf_torch.errors import InputError, warn
-from rbf_torch.estimators import _pairs
+from rbf_torch.estimators import _pairs, _repeats
+from rbf_torch.estimators._bridge import TorchEstimator, as_tensor_or_none, as_weights, dense, isolated, weighted_rows
 from rbf_torch.fitting import Calibration, calibrate
 from rbf_torch.nn import STRING_SIMILARITIES
 
 
-class _Estimator(BaseEstimator):
+class _Estimator(TorchEstimator):
     def __init__(
         self,
         n_centers: int | str | None = None,
@@ -33,7 +34,7 @@ class _Estimator(BaseEstimator):
         learning_rate: float | None = None,
         epochs: int | None = None,
         random_state: Any = None,
-        device: str = "cpu",
+        device: str | torch.device = "cpu",
     ) -> None:
         self.n_centers, self.gamma, self.alpha, self.method = n_centers, gamma, alpha, method
         self.basis, self.similarity, self.penalty = basis, similarity, penalty
@@ -41,23 +42,37 @@ class _Estimator(BaseEstimator):
         self.learning_rate, self.epochs = learning_rate, epochs
         self.random_state, self.device = random_state, device
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, n_classes: int | None) -> recipe.Fit:
+    def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int | None) -> recipe.Fit:
         if self.similarity in STRING_SIMILARITIES:
             raise InputError(f"Estimators take numbers. For strings, use rbf.select(similarity={self.similarity!r}).")
-        options = self.get_params()
-        del options["random_state"]
+        # A grid of settings gives numpy's numbers.
+        options = {
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in self.get_params().items()
+            if name not in ("random_state", "class_weight")
+        }
         settings = recipe.Settings(**options, seed=self._seed())
-        result = recipe.fit(checks.as_tensor("X", x), checks.as_tensor("y", y), settings, n_classes=n_classes)
-        self.network_, self.warp_ = result.network, result.warp
+        with isolated(self.device) as device:
+            rows, targets = checks.as_tensor("X", x), checks.as_tensor("y", y)
+            result = recipe.fit(rows, targets, settings, n_classes=n_classes, sample_weight=as_tensor_or_none(weights))
+            # In float32, a row's prediction would depend on which others come with it.
+            self.network_, self.warp_ = result.network.to(ops.wide_dtype(device)), result.warp
         self.gamma_, self.alpha_, self.method_ = result.gamma, result.alpha, result.method
         return result
 
-    def _seed(self) -> int:
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+    def _train_further(
+        self, x: Tensor, y: Tensor, weights: np.ndarray, mixing: Tensor, shift: Any, epochs: int, learning_rate: float
+    ) -> None:
+        classify, sample_weight = isinstance(self, ClassifierMixin), as_tensor_or_none(weights)
+        with isolated(self.network_.layer.device):
+            network = recipe.with_outputs(self.network_, mixing, shift)
+            self.network_ = recipe.train_further(
+                network, x, y, classify, epochs, learning_rate, self._seed(), sample_weight
+            )
 
     def _inputs(self, X: Any) -> Tensor:
         check_is_fitted(self)
-        x = checks.as_tensor("X", validate_data(self, X, reset=False, dtype=np.float64))
+        x = checks.as_tensor("X", dense(validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64)))
         return x if self.warp_ is None else self.warp_.transform(x)
 
     def _outputs(self, X: Any) -> Tensor:
@@ -66,12 +81,13 @@ class _Estimator(BaseEstimator):
 
 
 class RBFRegressor(RegressorMixin, _Estimator):
-    """An RBF network for values. Scale the columns first, as for an SVM.
+    """An RBF network for one value or several. Scale the columns first, as for an SVM.
 
     The arguments are the flags of `rbf-torch fit`, and validation chooses those that are left open.
 
     Attributes:
         network_: The `RBFNetwork`. A prediction is its output times `y_scale_`, plus `y_mean_`.
+        y_mean_, y_scale_: Numbers, or for several outputs an array each.
         warp_: The `ColumnWarp` in front of it, or None.
         gamma_, alpha_, method_: What was chosen.
 
@@ -80,35 +96,56 @@ class RBFRegressor(RegressorMixin, _Estimator):
     array([0.84])
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        x, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
-        y = y.astype(np.float64)
-        self.y_mean_, self.y_scale_ = float(y.mean()), float(y.std()) or 1.0
-        self._fit(x, (y - self.y_mean_) / self.y_scale_, None)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit y (N,) or (N, out). Outputs share the centres, and each counts on its own scale."""
+        if self.method == "logistic":
+            raise InputError("A logistic head predicts classes. Use RBFClassifier, or method='ridge'.")
+        x, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, multi_output=True, ensure_min_samples=2)
+        y = checks.as_targets(np.asarray(dense(y), dtype=np.float64), x.shape[0]).numpy()
+        x, y, weights = _repeats.observations(*weighted_rows(sample_weight, dense(x), y))
+        mean, scale = _mean_and_scale(y, weights)
+        self._fit(x, (y - mean) / scale, weights, None)
+        self.y_mean_, self.y_scale_ = mean, scale
         return self
 
-    def train_further(self, X: Any, y: Any, *, epochs: int = 50, learning_rate: float = 0.003) -> Self:
+    def train_further(
+        self, X: Any, y: Any, *, epochs: int = 50, learning_rate: float = 0.003, sample_weight: Any = None
+    ) -> Self:
         """Go on from the fitted network by gradient descent, which moves its centres, widths and β."""
         x = self._inputs(X)
-        targets = checks.as_targets(np.asarray(y, dtype=np.float64), len(x), 1)
+        targets = checks.as_targets(np.asarray(y, dtype=np.float64), len(x), np.size(self.y_mean_)).numpy()
+        weights = as_weights(sample_weight, len(x))
         # Descent takes steps that suit standardised targets.
-        mean, scale = float(targets.mean()), float(targets.std(correction=0)) or 1.0
-        ratio, shift = self.y_scale_ / scale, (self.y_mean_ - mean) / scale
-        network = recipe.with_outputs(self.network_, torch.tensor([[ratio]], dtype=torch.float64), shift)
-        self.network_ = recipe.train_further(
-            network, x, (targets - mean) / scale, False, epochs, learning_rate, self._seed()
-        )
+        mean, scale = _mean_and_scale(targets, weights)
+        mixing = torch.from_numpy(np.diag(np.atleast_1d(self.y_scale_ / scale)))
+        standardized = torch.from_numpy((targets - mean) / scale)
+        self._train_further(x, standardized, weights, mixing, (self.y_mean_ - mean) / scale, epochs, learning_rate)
         self.y_mean_, self.y_scale_ = mean, scale
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._outputs(X)[:, 0].numpy() * self.y_scale_ + self.y_mean_
+        """Values (N,), or (N, out) for several outputs."""
+        return self._outputs(X).squeeze(1).numpy() * self.y_scale_ + self.y_mean_
+
+
+def _mean_and_scale(y: np.ndarray, weights: np.ndarray) -> tuple[Any, Any]:
+    # Measured from the first row, a constant column has a spread of exactly 0.
+    mean = y[0] + np.average(y - y[0], 0, weights)
+    spread = np.sqrt(np.average((y - mean) ** 2, 0, weights))
+    scale = np.where(spread > 0, spread, 1.0)
+    return (mean.item(), scale.item()) if len(mean) == 1 else (mean, scale)
 
 
 class RBFClassifier(ClassifierMixin, _Estimator):
     """An RBF network for classes. Scale the columns first, as for an SVM.
 
-    The arguments are the flags of `rbf-torch fit`, and validation chooses those that are left open.
+    The arguments are the flags of `rbf-torch fit`, and validation chooses those that are left open. `class_weight`
+    is a dict from labels to factors on their rows' weights, or "balanced" to give each class the same total.
 
     Attributes:
         network_: The `RBFNetwork`, with an output for each of `classes_`, or from an SVM for each pair of them.
@@ -124,34 +161,81 @@ class RBFClassifier(ClassifierMixin, _Estimator):
 
     _pairwise_rules: _pairs.Rules | None
     calibration_: Calibration | None
+    class_weight: dict[Any, float] | str | None = None  # for pickles from before there was such an argument
 
-    def fit(self, X: Any, y: Any) -> Self:
-        x, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+    def __init__(
+        self,
+        n_centers: int | str | None = None,
+        *,
+        gamma: float | None = None,
+        alpha: float | str = "auto",
+        method: str = "ridge",
+        basis: str = "gaussian",
+        similarity: str | None = None,
+        penalty: str = "l2",
+        neighbors: int | None = None,
+        degree: int | None = None,
+        learning_rate: float | None = None,
+        epochs: int | None = None,
+        random_state: Any = None,
+        device: str | torch.device = "cpu",
+        class_weight: dict[Any, float] | str | None = None,
+    ) -> None:
+        super().__init__(
+            n_centers,
+            gamma=gamma,
+            alpha=alpha,
+            method=method,
+            basis=basis,
+            similarity=similarity,
+            penalty=penalty,
+            neighbors=neighbors,
+            degree=degree,
+            learning_rate=learning_rate,
+            epochs=epochs,
+            random_state=random_state,
+            device=device,
+        )
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit labels y (N,). A class whose `sample_weight` is all 0 is left out of `classes_`."""
+        x, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, multi_output=True, ensure_min_samples=2)
+        if y.ndim == 2 and y.shape[1] > 1:
+            raise InputError(
+                f"y has {y.shape[1]} columns, and RBFClassifier takes one label for each row. "
+                "For several, use sklearn.multioutput.MultiOutputClassifier(RBFClassifier())."
+            )
+        y = column_or_1d(y, warn=True)
         check_classification_targets(y)
+        x, y, weights = weighted_rows(sample_weight, dense(x), y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
-            raise InputError(f"y has one class, {classes[0]}. Add rows of another class.")
-        self.calibration_ = self._fit(x, labels, len(classes)).calibration
+            raise InputError(f"y has one class of any weight, {classes[0]}. Add rows of another class.")
+        x, labels, weights = _repeats.observations(x, labels, weights)
+        self.calibration_ = self._fit(x, labels, self._by_class(classes, labels, weights), len(classes)).calibration
         self.classes_, self._pairwise_rules = classes, None
         return self
 
-    def train_further(self, X: Any, y: Any, *, epochs: int = 50, learning_rate: float = 0.003) -> Self:
+    def train_further(
+        self, X: Any, y: Any, *, epochs: int = 50, learning_rate: float = 0.003, sample_weight: Any = None
+    ) -> Self:
         """Go on from the fitted network by gradient descent, which moves its centres, widths and β.
 
         An SVM's outputs for pairs are first summed into one for each class. Call `calibrate` afterwards.
         """
         x, n_classes = self._inputs(X), len(self.classes_)
         mixing = _pairs.signs(n_classes) if self._pairwise_rules else torch.eye(n_classes)
-        labels = self._class_numbers(y, len(x))
-        network = recipe.with_outputs(self.network_, mixing, 0.0)
-        self.network_ = recipe.train_further(network, x, labels, True, epochs, learning_rate, self._seed())
+        labels, weights = self._labels_and_weights(y, sample_weight, len(x))
+        self._train_further(x, labels, weights, mixing, 0.0, epochs, learning_rate)
         self.calibration_ = self._pairwise_rules = None
         return self
 
-    def calibrate(self, X: Any, y: Any) -> Self:
+    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Set the probabilities from rows that the network was not fitted to. `fit` does this by itself."""
         scores = self._class_scores(X)
-        self.calibration_ = calibrate(scores, self._class_numbers(y, len(scores)))
+        labels, weights = self._labels_and_weights(y, sample_weight, len(scores))
+        self.calibration_ = calibrate(scores, labels, sample_weight=as_tensor_or_none(weights))
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -167,19 +251,50 @@ class RBFClassifier(ClassifierMixin, _Estimator):
         return self.classes_[winners.numpy()]
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities (N, classes), among rows that are weighted as those of the fit were."""
+        return self._logits(X).softmax(1).numpy()
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Their logarithms, which stay finite where a probability rounds to 0."""
+        return self._logits(X).log_softmax(1).numpy()
+
+    def _logits(self, X: Any) -> Tensor:
         scores = self._class_scores(X)
         if self.calibration_ is None:
-            warn("These probabilities are not calibrated. Call calibrate(X, y) with rows that the model has not seen.")
-        return (self.calibration_ or Calibration())(scores).numpy()
+            warn(
+                "These probabilities are not calibrated. Call calibrate(X, y) with rows that the model has not seen.",
+                depth=2,
+            )
+        return (self.calibration_ or Calibration()).logits(scores)
 
     def _class_scores(self, X: Any) -> Tensor:
         outputs = self._outputs(X)
         return self._pairwise_rules.margins(outputs) if self._pairwise_rules else outputs
 
-    def _class_numbers(self, y: Any, n_rows: int) -> Tensor:
+    def _labels_and_weights(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Tensor, np.ndarray]:
         matches = np.asarray(y).reshape(-1, 1) == self.classes_
         if not matches.any(1).all():
             stranger = np.asarray(y).ravel()[~matches.any(1)][0]
             raise InputError(f"y holds {stranger}, which is not one of the model's classes. Fit it anew.")
         checks.as_targets(matches, n_rows)
-        return torch.from_numpy(matches.argmax(1))
+        labels = matches.argmax(1)
+        return torch.from_numpy(labels), self._by_class(self.classes_, labels, as_weights(sample_weight, n_rows))
+
+    def _by_class(self, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The weights, times those of their rows' classes."""
+        if self.class_weight == "balanced":
+            totals = np.bincount(labels, weights)
+            return weights * totals.mean() / np.where(totals > 0, totals, 1.0)[labels]
+        if not isinstance(self.class_weight, dict | None):
+            raise InputError(
+                f"class_weight must be a dict from labels to weights, or 'balanced', not {self.class_weight!r}."
+            )
+        given, known = self.class_weight or {}, classes.tolist()
+        # A fold may lack a class, so a stranger is a mistake only if it may have been meant for another.
+        if (strangers := [label for label in given if label not in known]) and not all(
+            label in given for label in known
+        ):
+            raise InputError(f"class_weight names {strangers[0]!r}, which is not in y. Name some of {known!r:.200}.")
+        for factor in given.values():
+            checks.require_below("Each class_weight", factor)
+        return weights * np.array([given.get(label, 1.0) for label in known])[labels]

@@ -9,14 +9,15 @@ from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from rbf_torch import checks, ops
+from rbf_torch import ops
 from rbf_torch.errors import InputError
 from rbf_torch.estimators import _pairs
+from rbf_torch.estimators._bridge import isolated
 from rbf_torch.estimators._estimators import RBFClassifier, RBFRegressor
 from rbf_torch.nn import RBFLayer, RBFNetwork
 
 
-def from_svm(svm: Any, *, device: str = "cpu") -> Any:
+def from_svm(svm: Any, *, device: str | torch.device = "cpu") -> Any:
     """A fitted `RBFClassifier` or `RBFRegressor` with the decision values and predictions of a fitted SVM.
 
     Its centres are the support vectors, its β their coefficients αy, and its bias the intercept. With several
@@ -35,7 +36,6 @@ def from_svm(svm: Any, *, device: str = "cpu") -> Any:
     check_is_fitted(svm)
     if svm.kernel != "rbf":
         raise InputError(f"Only a Gaussian SVM is an RBF network. Fit it with kernel='rbf', not {svm.kernel!r}.")
-    checks.require_device(device)
     centers, beta = _dense(svm.support_vectors_), _dense(svm.dual_coef_)
     if len(centers) == 0:  # an SVR whose tube holds every row is its intercept
         centers, beta = centers.new_zeros(1, svm.n_features_in_), beta.new_zeros(1, 1)
@@ -50,8 +50,9 @@ def from_svm(svm: Any, *, device: str = "cpu") -> Any:
         beta = _by_pair(beta, svm.n_support_)
     else:
         estimator.y_mean_, estimator.y_scale_ = 0.0, 1.0
-    layer = RBFLayer.from_centers(centers, gamma=gamma, device=device, dtype=ops.wide_dtype(torch.device(device)))
-    estimator.network_, estimator.warp_ = RBFNetwork(layer, len(beta)), None
+    with isolated(device) as place:
+        layer = RBFLayer.from_centers(centers, gamma=gamma, device=place, dtype=ops.wide_dtype(place))
+        estimator.network_, estimator.warp_ = RBFNetwork(layer, len(beta)), None
     estimator.network_.head.load_state_dict({"weight": beta, "bias": _dense(svm.intercept_)})
     estimator.gamma_, estimator.alpha_, estimator.method_ = gamma, None, "svm"
     for name in ("n_features_in_", "feature_names_in_"):

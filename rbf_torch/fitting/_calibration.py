@@ -33,25 +33,39 @@ class Calibration:
             checks.require_rate("Each of sharpness and trust", factor)
 
     def __call__(self, outputs: Tensor) -> Tensor:
+        return self.logits(outputs).softmax(-1)
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """What the softmax is taken of."""
         outputs = checks.as_tensor("outputs", outputs)
         terms = _terms(outputs)
         logits = terms @ terms.new_tensor([self.sharpness, self.power])
-        return (logits * terms.new_tensor(self.trust)[outputs.argmax(-1), None] if self.trust else logits).softmax(-1)
+        return logits * terms.new_tensor(self.trust)[outputs.argmax(-1), None] if self.trust else logits
 
 
-def calibrate(outputs: Tensor, y: Tensor) -> Calibration:
+@torch.inference_mode(False)
+@torch.enable_grad()
+def calibrate(outputs: Tensor, y: Tensor, *, sample_weight: Tensor | None = None) -> Calibration:
     """The calibration of least log loss, for outputs (N, classes) at rows that the model was not fitted to.
+
+    Only the ratios of `sample_weight` (N,) matter.
 
     >>> outputs = torch.tensor([[0.0, 1.0]]).repeat(100, 1)
     >>> calibrate(outputs, torch.arange(100) < 80)(outputs[0]).round(decimals=1).tolist()
     [0.2, 0.8]
     """
     outputs = checks.as_rows("outputs", outputs).cpu()
-    n_rows, n_classes = outputs.shape
+    n_classes = outputs.shape[1]
     if n_classes == 1:
         raise InputError("Calibration needs an output for each class. For one output o, pass torch.cat([-o, o], 1).")
     labels = checks.as_class_numbers(y, n_classes).cpu()
-    checks.as_targets(labels, n_rows)
+    checks.as_targets(labels, len(outputs))
+    n_rows, shares = float(len(outputs)), None
+    if sample_weight is not None:
+        weights = checks.as_weights(sample_weight, (len(outputs),)).cpu().double()
+        checks.require_some_weight(weights.sum())
+        outputs, labels, shares = outputs[weights > 0], labels[weights > 0], weights[weights > 0] / weights.sum()
+        n_rows = 1 / float(shares.square().sum())  # as many even rows would hold as much evidence
     # One more row of no class in particular, or else rows that are all right would ask for certainty.
     doubt = 1 / (n_rows + 1)
     targets = torch.nn.functional.one_hot(labels, n_classes).double() * (1 - doubt) + doubt / n_classes
@@ -68,7 +82,11 @@ def calibrate(outputs: Tensor, y: Tensor) -> Calibration:
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        value = torch.nn.functional.cross_entropy(terms @ factors() * log_trust.exp()[winners, None], targets)
+        logits = terms @ factors() * log_trust.exp()[winners, None]
+        if shares is None:
+            value = torch.nn.functional.cross_entropy(logits, targets)
+        else:
+            value = shares @ torch.nn.functional.cross_entropy(logits, targets, reduction="none")
         value = value + _PULL_TO_EVEN_TRUST * log_trust.square().sum() / n_rows
         value.backward()
         return value

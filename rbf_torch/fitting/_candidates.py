@@ -1,7 +1,7 @@
 """Validation errors of networks that share one set of centres."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -21,11 +21,13 @@ class Score:
     alpha: float
     error: float  # the share of wrong classes or, for regression, the same as `mse`
     mse: float  # the mean squared error of the outputs
+    resolution: float = field(default=0.0, repr=False)  # with weighted classes, a typical row's part of the error
 
     @property
     def rank(self) -> tuple[float, float]:
         """Lower is better. Error rates often tie, and then the squared error decides."""
-        return self.error, self.mse
+        # One row more or less that is wrong is chance, so the luck of rows that weigh far less must not decide.
+        return round(self.error / self.resolution) if self.resolution else self.error, self.mse
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,10 @@ class Validation:
                 misses += tile.total((predictions.argmax(-1) != y.argmax(-1)).double())
             squares += tile.total(predictions.sub_(y).square_().mean(-1))
         columns = torch.stack([misses if self.classify else squares, squares], 1) / rows.total_weight
+        resolution = 0.0
+        if self.classify and rows.weights is not None:
+            resolution = rows.mean(rows.weights) / rows.total_weight
         return [
-            Score(len(centers), gamma, alpha, error, mse)
+            Score(len(centers), gamma, alpha, error, mse, resolution)
             for alpha, (error, mse) in zip(alphas.tolist(), columns.tolist(), strict=True)
         ]

@@ -108,7 +108,8 @@ def interpolant(
     """The network, what to say of repeated rows, and what to say if it cannot be trusted."""
     checks.require_below("alpha", alpha)
     device = ops.solving_device(rows.x.device)
-    merged = _merged(Rows(rows.x.to(device).double(), rows.y.to(device).double()))
+    weights = torch.ones_like(rows.x[:, 0]) if rows.weights is None else rows.weights
+    merged = _merged(*(part.to(device).double() for part in (rows.x, rows.y, weights)))
     layer = RBFLayer.from_centers(merged.x, gamma=1.0 if gamma is None else gamma, basis=basis)
     kind = basis_of(basis)
     degree = kind.tail_degree if degree is None else degree
@@ -149,16 +150,15 @@ def neighbor_gamma(x: Tensor) -> float:
     return 1 / float(r2[r2 > 0].median()) if r2.any() else starting_gamma(x)
 
 
-def _merged(rows: Rows) -> Rows:
-    """The distinct rows in their order, with mean targets and counts as weights."""
-    first = ops.distinct_rows(rows.x, len(rows))
-    if len(first) == len(rows):
-        return Rows(rows.x, rows.y, torch.ones_like(rows.x[:, 0]))
-    labels = ops.nearest_rows(rows.x, rows.x[first], 1)[1][:, 0]
-    totals = ops.sum_by_label(
-        torch.cat([rows.y, torch.ones_like(rows.y[:, :1])], 1)[None], labels[None, None], len(first)
-    )
-    return Rows(rows.x[first], totals[0, 0, :, :-1] / totals[0, 0, :, -1:], totals[0, 0, :, -1])
+def _merged(x: Tensor, y: Tensor, weights: Tensor) -> Rows:
+    """The distinct rows in their order, with mean targets and summed weights."""
+    first = ops.distinct_rows(x, len(x))
+    if len(first) == len(x):
+        return Rows(x, y, weights)
+    labels = ops.nearest_rows(x, x[first], 1)[1][:, 0]
+    terms = torch.cat([y, torch.ones_like(y[:, :1])], 1)
+    totals = ops.sum_by_label(terms[None], labels[None, None], len(first), weights[None])
+    return Rows(x[first], totals[0, 0, :, :-1] / totals[0, 0, :, -1:], totals[0, 0, :, -1])
 
 
 def _output_shape(y: Any, rows: Rows, classes: Tensor | None) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """Inputs, targets and weights that travel together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +19,19 @@ class Rows:
     weights: Tensor | None = None  # (N,)
 
     @classmethod
-    def of_classes(cls, x: Tensor, labels: Tensor, n_classes: int) -> "Rows":
+    def of_classes(cls, x: Tensor, labels: Tensor, n_classes: int, weights: Tensor | None = None) -> "Rows":
         """Rows whose targets are the one-hot form of class numbers from 0."""
-        return cls(x, x.new_zeros(len(x), n_classes).scatter_(1, labels[:, None], 1.0))
+        return cls(x, x.new_zeros(len(x), n_classes).scatter_(1, labels[:, None], 1.0), weights)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        """The parts one after another. All have weights, or none has."""
+        weights = [part.weights for part in parts if part.weights is not None]
+        x, y = torch.cat([part.x for part in parts]), torch.cat([part.y for part in parts])
+        return cls(x, y, torch.cat(weights) if weights else None)
+
+    def with_x(self, x: Tensor) -> "Rows":
+        return Rows(x, self.y, self.weights)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -38,6 +48,20 @@ class Rows:
     @property
     def total_weight(self) -> float:
         return len(self) if self.weights is None else float(self.weights.sum())
+
+    @property
+    def mean_weight(self) -> float:
+        return self.total_weight / len(self)
+
+    def mean(self, values: Tensor) -> float:
+        """The weighted mean of values (N,) or (N, A), over all of them."""
+        if self.weights is None:
+            return float(values.mean())
+        return float(self.total(values).mean()) / self.total_weight
+
+    def share(self, is_counted: Tensor) -> float:
+        """The part of the total weight that the marked rows (N,) hold."""
+        return float(is_counted.sum() if self.weights is None else self.weights[is_counted].sum()) / self.total_weight
 
     def total(self, per_row: Tensor) -> Tensor:
         """The weighted sum of values (N, A) over the rows."""

@@ -64,7 +64,8 @@ def select(
     """Choose M, γ and λ together, and fit the winner on all rows.
 
     Up to 5,000 rows are validated by exact leave-one-out, and more on a held-out fifth. Regression ranks
-    by mean squared error. Classification ranks by the error rate, and breaks ties by squared error.
+    by mean squared error. Classification ranks by the error rate, and breaks ties by squared error. With
+    weights, error rates tie if they round to the same number of typical rows.
 
     Args:
         x: Rows (N, d), with columns on like scales. The network takes their device and dtype, or

@@ -26,6 +26,7 @@ def choose_ridge(
         similarity=settings.similarity,
         penalty=settings.penalty,
         max_centers=settings.search_limit,
+        sample_weight=rows.weights,
         generator=generator,
         progress=progress,
     )

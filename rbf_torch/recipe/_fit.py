@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rbf_torch import ops
-from rbf_torch.errors import warn
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting import Calibration, Rows, Score, Selection, calibrate, left_out_outputs
 from rbf_torch.nn import ColumnWarp, RBFNetwork
 from rbf_torch.recipe._closed_form import choose_ridge, refit_ridge
@@ -52,6 +52,7 @@ def fit(
     settings: Settings,
     *,
     n_classes: int | None = None,
+    sample_weight: Tensor | None = None,
     progress: Callable[[Score], None] | None = None,
     on_trial: Callable[[Trial], None] = lambda trial: None,
     on_step: Callable[[Plan, float], None] = lambda plan, done: None,
@@ -60,7 +61,8 @@ def fit(
     """The best network for scaled rows x (N, d), or for the code points of strings.
 
     Args:
-        y: Targets (N,), or with `n_classes`, class numbers from 0.
+        y: Targets (N,) or (N, out), whose columns are on like scales. With `n_classes`, class numbers (N,) from 0.
+        sample_weight: (N,) weights of the rows in the fit, in every score and in the calibration. 0 drops a row.
         progress: Called with ridge's best validation score at each number of centres.
         on_trial: Called with each plan's validation score.
         on_step: Called as a plan is fitted, with the share that is done.
@@ -69,8 +71,8 @@ def fit(
     Raises:
         Interrupted: A KeyboardInterrupt that holds the best model so far.
     """
-    settings.require_fitting(len(x), n_classes)
-    rows = as_rows(x, y, n_classes, torch.device(settings.device))
+    settings.require_fitting(len(x), n_classes, y[:1].numel())
+    rows = as_rows(x, y, n_classes, torch.device(settings.device), sample_weight)
     job = _Job(rows, n_classes is not None, settings, progress, on_trial, on_step, on_choice)
     best = job.best()
     if isinstance(settings.n_centers, int) and (used := best.network.layer.n_centers) < settings.n_centers:
@@ -94,12 +96,16 @@ class _Job:
         n_rows = len(self.rows)
         n_held_out = min(n_rows // 5, _MOST_HELD_OUT_ROWS) if n_rows >= _FEWEST_ROWS_TO_HOLD_OUT else 0
         self.fitted, self.held_out = self.rows.split(n_held_out, self.classify, self.generator)
+        if not self._suffice(self.fitted):
+            self.fitted, self.held_out = self.rows, self.rows[:0]
 
     def best(self) -> Fit:
         methods = self.settings.methods
         fewest = _FEWEST_ROWS_TO_COMPARE_METHODS if self._learns_centers else _FEWEST_ROWS_TO_HOLD_OUT
         if len(self.fitted) >= fewest and methods != ["ridge"]:
-            return self._searched()
+            search = Search(self.fitted, self.classify, self.generator, self.on_step)
+            if all(self._suffice(rows) for rows, _ in search.folds):
+                return self._searched(search)
         if "ridge" in methods:
             return self._ridge_alone()
         plan = self._candidates(self.fitted, 1).first_round()[0]
@@ -109,17 +115,20 @@ class _Job:
     def _learns_centers(self) -> bool:
         return self.settings.method in ("auto", "hybrid", "gradient")
 
+    def _suffice(self, rows: Rows) -> bool:
+        """A model that needs nearly all rows goes without validation, and any refusal then speaks of them all."""
+        fewest = self.settings.fewest_distinct_rows(rows.x.shape[1])
+        return fewest <= len(rows) and len(ops.distinct_rows(rows.x, fewest)) == fewest
+
     def _ridge_alone(self) -> Fit:
         plan, chosen = self._chosen_ridge(self.fitted)
         unseen = []
         if self.classify and len(self.held_out) < _ENOUGH_ROWS_TO_CALIBRATE:
-            unseen.append(
-                Rows(left_out_outputs(chosen.network, self.fitted, plan.alpha, plan.units.penalty), self.fitted.y)
-            )
+            outputs = left_out_outputs(chosen.network, self.fitted, plan.alpha, plan.units.penalty)
+            unseen.append(self.fitted.with_x(outputs))
         return self._result(plan, refit_ridge(self.rows, plan, chosen, self.generator), Model(chosen.network), unseen)
 
-    def _searched(self) -> Fit:
-        search = Search(self.fitted, self.classify, self.generator, self.on_step)
+    def _searched(self, search: Search) -> Fit:
         training_rows, n_folds = search.folds[0][0], len(search.folds)
         try:
             if "ridge" in self.settings.methods:
@@ -144,7 +153,10 @@ class _Job:
         return Walk(self.settings, rows, self._quick_ridge(self.fitted if n_folds > 1 else rows))
 
     def _quick_ridge(self, rows: Rows) -> Ridge:
-        return self._chosen_ridge(rows[:_MOST_ROWS_TO_TUNE_RIDGE])[0]
+        sample = rows[:_MOST_ROWS_TO_TUNE_RIDGE]
+        if self.classify and (sample.y == rows.y[0]).all():  # the other classes are that rare
+            sample = Rows.joined([sample, rows[(rows.y != rows.y[0]).any(1)][:_MOST_ROWS_TO_TUNE_RIDGE]])
+        return self._chosen_ridge(sample)[0]
 
     def _chosen_ridge(self, rows: Rows) -> tuple[Ridge, Selection]:
         plan, chosen = choose_ridge(rows, self.settings, self.classify, self.generator, self.progress)
@@ -158,16 +170,15 @@ class _Job:
         """`scored` has not seen the held-out rows. `unseen` holds more outputs at rows that a model had not seen."""
         scores = calibration = at_held_out = None
         if len(self.held_out):
-            outputs = scored.predict(self.held_out.x)
+            at_held_out = scored.at(self.held_out)
             has_columns = not self.settings.units.takes_strings
-            scores = score_held_out(outputs, self.fitted, self.held_out, self.classify, has_columns)
-            at_held_out = Rows(outputs, self.held_out.y)
+            scores = score_held_out(at_held_out.x, self.fitted, self.held_out, self.classify, has_columns)
             unseen = [*unseen, at_held_out]
         if self.classify:
             calibration = Calibration()
             if unseen:
-                outputs = torch.cat([rows.x.cpu().double() for rows in unseen])
-                calibration = calibrate(outputs, torch.cat([rows.y.argmax(1).cpu() for rows in unseen]))
+                outputs = Rows.joined([rows.with_x(rows.x.cpu().double()) for rows in unseen])
+                calibration = calibrate(outputs.x, outputs.y.argmax(1), sample_weight=outputs.weights)
         for doubt in model.doubts:
             warn(doubt, depth=4)
         gamma = self._gamma(plan, model)
@@ -181,7 +192,22 @@ class _Job:
         return plan.gamma if self.settings.units.has_width else self.settings.gamma
 
 
-def as_rows(x: Tensor, y: Tensor, n_classes: int | None, device: torch.device) -> Rows:
+def as_rows(
+    x: Tensor, y: Tensor, n_classes: int | None, device: torch.device, sample_weight: Tensor | None = None
+) -> Rows:
+    """The rows of positive weight."""
+    checks.as_targets(y, len(checks.as_rows("x", x)), None if n_classes is None else 1)
     # The best closed-form models often pair wide units with a tiny λ, which float32 cannot carry.
-    x = x.to(ops.wide_dtype(device)).to(device)
-    return Rows.of_classes(x, y.to(device), n_classes) if n_classes else Rows(x, y.to(x.dtype).to(device)[:, None])
+    x, weights = x.to(ops.wide_dtype(device)).to(device), None
+    if sample_weight is not None:
+        weights = checks.as_weights(sample_weight, (len(x),)).to(x)
+        checks.require_some_weight(weights.sum())
+    if n_classes:
+        rows = Rows.of_classes(x, checks.as_class_numbers(y, n_classes).to(device), n_classes, weights)
+    else:
+        rows = Rows(x, y.to(x.dtype).to(device).reshape(len(x), -1), weights)
+    if weights is not None:
+        rows = rows[weights > 0]
+        if n_classes and (rows.y == rows.y[0]).all():
+            raise InputError("Only one class has any weight. Give rows of another class a weight above zero.")
+    return rows

@@ -13,7 +13,7 @@ _BATCH_SIZE = 256
 
 
 @torch.no_grad()
-def with_outputs(network: RBFNetwork, mixing: Tensor, shift: float) -> RBFNetwork:
+def with_outputs(network: RBFNetwork, mixing: Tensor, shift: float | Tensor) -> RBFNetwork:
     """A network on the same layer whose outputs are these times `mixing` (out, new), plus `shift`."""
     if isinstance(network, RowNetwork) or not isinstance(network.layer, RBFLayer):
         raise InputError(
@@ -21,12 +21,19 @@ def with_outputs(network: RBFNetwork, mixing: Tensor, shift: float) -> RBFNetwor
         )
     mixed, mixing = RBFNetwork(network.layer, mixing.shape[1]), mixing.to(network.beta)
     mixed.beta.copy_(network.beta @ mixing)
-    mixed.head.bias.copy_(network.head.bias @ mixing + shift)
+    mixed.head.bias.copy_(network.head.bias @ mixing + torch.as_tensor(shift, dtype=torch.float64).to(mixing))
     return mixed
 
 
 def train_further(
-    network: RBFNetwork, x: Tensor, y: Tensor, classify: bool, epochs: int, learning_rate: float, seed: int
+    network: RBFNetwork,
+    x: Tensor,
+    y: Tensor,
+    classify: bool,
+    epochs: int,
+    learning_rate: float,
+    seed: int,
+    sample_weight: Tensor | None = None,
 ) -> RBFNetwork:
     """A trained copy. y is class numbers, or standardised values."""
     from rbf_torch.training import RBFModule, TensorBatches, train_quietly  # Lightning takes seconds to load
@@ -36,7 +43,7 @@ def train_further(
     module = RBFModule.from_network(network, task=task, learning_rate=learning_rate, seed=seed)
     x, y = x.to(network.layer.dtype).to(device), (y if classify else y.to(network.layer.dtype)).to(device)
     steps = epochs * math.ceil(len(x) / _BATCH_SIZE)
-    train_quietly(
-        module, TensorBatches(x, y, batch_size=_BATCH_SIZE, seed=seed, n_batches=steps), device, lambda _: None
-    )
+    weights = [] if sample_weight is None else [(sample_weight / sample_weight.mean()).to(x)]
+    batches = TensorBatches(x, y, *weights, batch_size=_BATCH_SIZE, seed=seed, n_batches=steps)
+    train_quietly(module, batches, device, lambda _: None)
     return module.network

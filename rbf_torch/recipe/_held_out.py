@@ -1,5 +1,6 @@
 """A network's score on rows that played no part in choosing it, beside two baselines."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -26,17 +27,17 @@ class HeldOut:
 
 def score_held_out(outputs: Tensor, fitted: Rows, held_out: Rows, classify: bool, has_columns: bool) -> HeldOut:
     def score(outputs: Tensor) -> float:
-        y = held_out.y.to(outputs.device)
+        y, outputs = held_out.y, outputs.to(held_out.y.dtype).to(held_out.y.device)
         if classify:
-            return int((outputs.argmax(-1) == y.argmax(-1)).sum()) / len(y)
-        return float((outputs - y).square().mean().sqrt())
+            return held_out.share(outputs.argmax(-1) == y.argmax(-1))
+        return math.sqrt(held_out.mean((outputs - y).square()))
 
     return HeldOut(
         rows=len(held_out),
         metric="accuracy" if classify else "rmse",
         network=score(outputs),
         linear=score(_linear_predictions(fitted, held_out.x)) if has_columns else None,
-        constant=score(fitted.y.mean(0)),
+        constant=score(fitted.total(fitted.y) / fitted.total_weight),
     )
 
 
@@ -44,10 +45,10 @@ def _linear_predictions(fitted: Rows, x: Tensor) -> Tensor:
     if x.shape[1] > len(fitted):
         # β lies in the span of the rows, so a wide table needs no matrix of its columns' size.
         span = torch.linalg.qr(fitted.x.mT).Q
-        fitted, x = Rows(fitted.x @ span, fitted.y), x @ span
+        fitted, x = fitted.with_x(fitted.x @ span), x @ span
     equations = NormalEquations(x.shape[1], fitted.y.shape[1], x.device)
     for tile in fitted.tiles(x.shape[1], x.device):
-        equations.add(tile.x, tile.y)
+        equations.add(tile.x, tile.y, tile.weights)
     path = equations.factorize()
     alphas = path.alphas(x.dtype)
     beta, bias = path.solve(alphas[path.generalized_errors(alphas).argmin()][None])

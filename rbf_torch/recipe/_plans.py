@@ -12,6 +12,8 @@ from rbf_torch import ops
 from rbf_torch.fitting import (
     Rows,
     Units,
+    WeightedNeighbors,
+    WeightedVote,
     fit_network,
     fit_ridge,
     interpolant,
@@ -37,6 +39,10 @@ class Model:
 
     def predict(self, x: Tensor) -> Tensor:
         return self.network.predict(x if self.warp is None else self.warp.transform(x))
+
+    def at(self, rows: Rows) -> Rows:
+        """The rows, with the outputs in place of x."""
+        return rows.with_x(self.predict(rows.x))
 
 
 # Called as a fit goes on, with the unfinished model and the share of the work that is done.
@@ -76,7 +82,14 @@ class Logistic:
         model = Model(RBFNetwork(layer, rows.y.shape[1]), alpha=self.alpha)
         labels, steps = rows.y.argmax(1), _MOST_LOGISTIC_STEPS
         fit = logistic_head(
-            model.network, rows.x, labels, None, self.alpha, steps, 1e-4, lambda step: watch(model, step / steps)
+            model.network,
+            rows.x,
+            labels,
+            rows.weights,
+            self.alpha,
+            steps,
+            1e-4,
+            lambda step: watch(model, step / steps),
         )
         doubt = f"The logistic head has not quite converged. An alpha above {self.alpha:.2g} would converge sooner."
         return model if fit.converged else replace(model, doubts=(doubt,))
@@ -93,6 +106,8 @@ class Vote:
         return f"gamma {self.gamma:.3g}"
 
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+        if rows.weights is not None:
+            return Model(WeightedVote(rows, self.gamma, self.basis))
         return Model(uniform_vote(rows.x, rows.y, gamma=self.gamma, basis=self.basis))
 
 
@@ -107,7 +122,10 @@ class Neighbors:
         return f"k = {self.k}"
 
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
-        return Model(nearest_neighbors(rows.x, rows.y, k=min(self.k, len(rows)), gamma=self.gamma))
+        k = min(self.k, len(rows))
+        if rows.weights is not None:
+            return Model(WeightedNeighbors(rows, k, self.gamma))
+        return Model(nearest_neighbors(rows.x, rows.y, k=k, gamma=self.gamma))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,25 +166,34 @@ class Hybrid:
 
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
         warp = _starting_warp(rows)
-        rows = Rows(warp.transform(rows.x), rows.y)
+        rows = rows.with_x(warp.transform(rows.x))
         sample = _sample(rows, self.most_rows, generator)
         centers = Units().centers(rows, self.n_centers, generator)
         layer = RBFLayer.from_centers(
-            centers, gamma=self.gamma or starting_gamma(sample.x) / 2, widths="feature", basis=self.basis
+            centers,
+            gamma=self.gamma or starting_gamma(sample.x, sample.weights) / 2,
+            widths="feature",
+            basis=self.basis,
         )
         layer.mu.requires_grad_(self.moves_centers)
         network = RBFNetwork(layer, rows.y.shape[1])
-        alpha = refine(
+        # The evidence counts weight as rows, so heavy rows would pass for more proof than they are.
+        unit, asked = sample.mean_weight, self.alpha
+        if unit != 1 and not isinstance(asked, str):
+            asked = asked / unit
+        refined = refine(
             network,
             sample.x,
             sample.y,
-            alpha=self.alpha,
+            alpha=asked,
+            sample_weight=None if sample.weights is None else sample.weights / unit,
             max_iter=self.steps,
             criterion="error" if self.alpha == 0 else "evidence",
             progress=lambda step: watch(Model(network, warp), min(step / self.steps, 1)),
-        ).alpha
+        )
+        alpha = refined.alpha * unit
         if len(sample) < len(rows):
-            fit_ridge(network, rows.x, rows.y, alpha=alpha, cv="gcv")
+            fit_ridge(network, rows.x, rows.y, alpha=alpha, sample_weight=rows.weights, cv="gcv")
         layer.mu.requires_grad_(True)
         return Model(network, warp, alpha)
 
@@ -213,7 +240,7 @@ class Gradient:
             basis=self.basis,
             projection=self.projection,
             learning_rate=self.learning_rate,
-            alpha=self.alpha,
+            alpha=self.alpha / rows.mean_weight,
             weight_decay=self.weight_decay,
             input_noise=self.input_noise,
             dropout=self.dropout,
@@ -222,7 +249,8 @@ class Gradient:
         if self.warp == "learned":
             module.warp = warp
         steps = self.steps(len(x))
-        batches = TensorBatches(x, y, batch_size=self.batch_size, seed=seed, n_batches=steps)
+        weights = [] if rows.weights is None else [(rows.weights / rows.mean_weight).float()]
+        batches = TensorBatches(x, y, *weights, batch_size=self.batch_size, seed=seed, n_batches=steps)
         train_quietly(module, batches, x.device, lambda step: watch(Model(module.network, warp), step / steps))
         return Model(module.network, warp, self.alpha)
 

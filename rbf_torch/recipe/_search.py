@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from rbf_torch.fitting import Rows
 from rbf_torch.recipe._plans import Model, Plan
@@ -75,29 +74,21 @@ class Search:
         self._on_step(plan, (fold + done) / len(self.folds))
 
     def _scored(self, plan: Plan, models: list[Model], folds: list[tuple[Rows, Rows]]) -> Trial:
-        outputs = torch.cat([model.predict(rows.x) for model, (_, rows) in zip(models, folds, strict=True)])
-        y = torch.cat([rows.y for _, rows in folds])
-        seen = folds[-1][0][:_ROWS_FOR_TRAINING_LOSS]
-        seen_outputs = models[-1].predict(seen.x)
+        unseen = Rows.joined([model.at(rows) for model, (_, rows) in zip(models, folds, strict=True)])
+        seen = models[-1].at(folds[-1][0][:_ROWS_FOR_TRAINING_LOSS])
         if not self._classify:
-            mse = _mse(outputs, y)
-            return Trial(plan, models[-1], mse, mse, _mse(seen_outputs, seen.y), Rows(outputs, y))
-
-        def brier(outputs: Tensor, y: Tensor, sharpness: float) -> float:
-            return _mse((sharpness * outputs).softmax(1), y) * y.shape[1] / 2
+            mse = _mse(unseen)
+            return Trial(plan, models[-1], mse, mse, _mse(seen), unseen)
 
         # Logits and least-squares outputs can be compared only once each is on its own best scale.
-        sharpness = min((2 ** (power / 2) for power in range(-8, 13)), key=partial(brier, outputs, y))
-        error = int((outputs.argmax(1) != y.argmax(1)).sum()) / len(y)
-        return Trial(
-            plan,
-            models[-1],
-            error,
-            brier(outputs, y, sharpness),
-            brier(seen_outputs, seen.y, sharpness),
-            Rows(outputs, y),
-        )
+        sharpness = min((2 ** (power / 2) for power in range(-8, 13)), key=partial(_brier, unseen))
+        error = unseen.share(unseen.x.argmax(1) != unseen.y.argmax(1))
+        return Trial(plan, models[-1], error, _brier(unseen, sharpness), _brier(seen, sharpness), unseen)
 
 
-def _mse(outputs: Tensor, y: Tensor) -> float:
-    return float((outputs - y).square().mean())
+def _mse(outputs: Rows) -> float:
+    return outputs.mean((outputs.x - outputs.y).square())
+
+
+def _brier(outputs: Rows, sharpness: float) -> float:
+    return _mse(outputs.with_x((sharpness * outputs.x).softmax(1))) * outputs.y.shape[1] / 2

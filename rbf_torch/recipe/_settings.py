@@ -1,5 +1,6 @@
 """What the user fixed."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -41,7 +42,7 @@ class Settings:
     learning_rate: float | None = None
     epochs: int | None = None
     seed: int = 0
-    device: str = "cpu"
+    device: str | torch.device = "cpu"
 
     def __post_init__(self) -> None:
         checks.require_choice("method", self.method, METHODS)
@@ -93,6 +94,11 @@ class Settings:
         """The most centres that validation may choose."""
         return {"ridge": MOST_CENTERS, "logistic": 512}.get(self.method, 1024)
 
+    def fewest_distinct_rows(self, n_columns: int) -> int:
+        """An interpolant needs one for each term of its polynomial."""
+        degree = basis_of(self.basis).tail_degree if self.degree is None else self.degree
+        return math.comb(n_columns + degree, degree) if self.method == "interpolate" and degree > 0 else 1
+
     def most_centers(self, n_rows: int) -> int:
         """The size of the largest system that will be solved."""
         if self.method in ("vote", "neighbors"):
@@ -101,10 +107,10 @@ class Settings:
             return n_rows
         return min(int(self.n_centers or self.search_limit), n_rows)
 
-    def require_fitting(self, n_rows: int, n_classes: int | None) -> None:
+    def require_fitting(self, n_rows: int, n_classes: int | None, n_outputs: int = 1) -> None:
         """Refuse at once what cannot be done with such a table, or would not fit in memory."""
         if self.method == "logistic" and n_classes is None:
             raise InputError("A logistic head predicts classes. Use --task classification, or --method ridge.")
         if (self.neighbors or 0) > n_rows:
             raise InputError(f"There are only {n_rows:,} rows to find {self.neighbors:,} neighbours in. Use fewer.")
-        require_memory(self.most_centers(n_rows), n_classes or 1, torch.device(self.device))
+        require_memory(self.most_centers(n_rows), n_classes or n_outputs, torch.device(self.device))

@@ -20,7 +20,7 @@ class Walk:
         alpha = None if isinstance(settings.alpha, str) else settings.alpha
         if ridge is not None:
             self._steps, self._patience = range(-4, 5) if alpha is None else range(1), 1
-            start = alpha or _FIRST_LOGISTIC_ALPHA
+            start = alpha or _FIRST_LOGISTIC_ALPHA * fitted.mean_weight
             # Ridge can use very wide units and a huge β. A logistic head would take thousands of steps to get there.
             gamma = settings.gamma or max(ridge.gamma, 2 * ridge.units.starting_gamma(fitted))
             self._plan_at = lambda step: Logistic(
