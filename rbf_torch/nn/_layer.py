@@ -91,7 +91,7 @@ class RBFLayer(nn.Module):
 
         All training rows as centres give the full RBF network. `options` are those of the constructor.
         """
-        centers = checks.as_rows("mu", mu)
+        centers = mu if getattr(mu, "is_meta", False) else checks.as_rows("mu", mu)
         dtype = mu.dtype if isinstance(mu, Tensor) and mu.is_floating_point() else centers.dtype
         options = {"device": centers.device, "dtype": dtype, **options}
         layer = cls(centers.shape[1], len(centers), gamma=gamma, **options)
@@ -145,10 +145,11 @@ class RBFLayer(nn.Module):
         x = checks.as_floats("x", x)
         self.require_width(x)
         x = checks.as_rows("x", x.reshape(-1, self.in_features))
-        if gamma is None and self._given_log_gamma is None:
-            gamma = starting_gamma(x if self.projection is None else x @ self.projection.to(x).mT)
-        log_gamma = None if gamma is None else self._as_log_gamma(gamma)
-        self.mu.copy_(self._centers_from(x, centers, generator))
+        with ops.without_autocast(x.device):
+            if gamma is None and self._given_log_gamma is None:
+                gamma = starting_gamma(x if self.projection is None else x @ self.projection.to(x).mT)
+            log_gamma = None if gamma is None else self._as_log_gamma(gamma)
+            self.mu.copy_(self._centers_from(x, centers, generator))
         if log_gamma is not None:
             self.log_gamma.copy_(log_gamma)
         return self

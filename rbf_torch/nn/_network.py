@@ -37,10 +37,11 @@ class RBFNetwork(nn.Module):
         return self.head.weight.mT
 
     def forward(self, x: Any) -> Tensor:
-        # With no bias, the sign of the output far from all centres lies in activations too small for a float.
-        if self.head.bias is None and isinstance(self.layer, RBFLayer):
-            return self.head(self.layer(x, keep_ratios=True))
-        return self.head(self.layer(x))
+        layer, head = self.layer, self.head
+        # A solved head sums large terms of both signs, so it too is kept out of half precision.
+        with ops.without_autocast(layer.device):
+            # With no bias, the sign of the output far from all centres lies in activations too small for a float.
+            return head(layer(x, keep_ratios=True) if head.bias is None and isinstance(layer, RBFLayer) else layer(x))
 
     @torch.no_grad()
     def predict(self, x: Any) -> Tensor:

@@ -38,10 +38,18 @@ class ColumnWarp(nn.Module):
         super().__init__()
         checks.require_count("in_features", in_features)
         checks.require_count("pieces", pieces)
-        knots = torch.arange(pieces + 1, device=device, dtype=dtype or torch.get_default_dtype()) - pieces / 2
-        self.register_buffer("knots", knots.repeat(in_features, 1))
-        self.register_buffer("masses", torch.full_like(self.knots, 1 / (pieces + 1)))
-        self.log_rises = nn.Parameter(torch.zeros_like(self.knots[:, 1:]))
+        self.register_buffer("knots", torch.empty(in_features, pieces + 1, device=device, dtype=dtype))
+        self.register_buffer("masses", torch.empty_like(self.knots))
+        self.log_rises = nn.Parameter(self.knots.new_empty(in_features, pieces))
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """The identity, between knots that lie 1 apart around 0."""
+        pieces = self.log_rises.shape[1]
+        self.knots.copy_(torch.arange(pieces + 1, device=self.knots.device) - pieces / 2)
+        self.masses.fill_(1 / (pieces + 1))
+        self.log_rises.zero_()
 
     @torch.no_grad()
     def initialize(self, x: Tensor) -> Self:

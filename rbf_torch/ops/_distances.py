@@ -52,7 +52,9 @@ def gaussian(
     With `normalize`, each row sums to 1. With `keep_ratios`, a row near the floor is scaled up as a whole, and
     is still next to nothing. A sum of it then has the sign of the plain formula in float64, even if that is 0.
     """
-    power = _scaled_distances(x, mu, gamma * -LOG2_E, projection)
+    # The ONNX exporter rounds a Python number to float32, even in a float64 model.
+    to_base_two = gamma.new_tensor(-LOG2_E) if torch.compiler.is_exporting() else -LOG2_E
+    power = _scaled_distances(x, mu, gamma * to_base_two, projection)
     # A shift comes before the floor, which would otherwise make all far centres equal.
     if normalize:
         z = floored_exp2_(power - power.detach().amax(-1, keepdim=True))
@@ -98,5 +100,5 @@ def lifted(x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None) -> t
         squares, of_squares = x * x, gamma
 
     scaled_mu = gamma * mu
-    rows = torch.cat([x, squares, torch.ones_like(x[..., :1])], -1)
+    rows = torch.cat([x, squares, torch.ones_like(x.narrow(-1, 0, 1))], -1)
     return rows, torch.cat([-2 * scaled_mu, of_squares, (scaled_mu * mu).sum(-1, keepdim=True)], -1)

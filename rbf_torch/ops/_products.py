@@ -24,6 +24,7 @@ def _suits_onednn(a: Tensor, b: Tensor) -> bool:
     return (
         not torch.compiler.is_compiling()
         and not torch.is_grad_enabled()
+        and not torch.jit.is_tracing()
         and (a.device.type, a.dtype) == ("cpu", torch.float32)
         and a.ndim >= b.ndim
         and b.shape[:-2].numel() == 1

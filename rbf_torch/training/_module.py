@@ -127,10 +127,7 @@ class RBFModule(LightningModule):
 
     def forward(self, x: Tensor) -> Tensor:
         """Values, or logits, of shape (N, out_features)."""
-        features = self._features(x)
-        # The head sums large terms of both signs, so it too is kept out of half precision.
-        with ops.without_autocast(self.device):
-            return self.network(features)
+        return self.network(self._features(x))
 
     @torch.no_grad()
     def initialize(self, features: Tensor, y: Tensor) -> None:
