@@ -18,6 +18,7 @@ from .nn import ColumnWarp as ColumnWarp
 from .nn import RBFLayer as RBFLayer
 from .nn import RBFNetwork as RBFNetwork
 from .nn import SimilarityLayer as SimilarityLayer
+from .nn import initialize as initialize
 from .nn import similarity as similarity
 from .solvers import Clustering as Clustering
 from .solvers import Medoids as Medoids

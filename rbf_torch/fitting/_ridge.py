@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting._kernel_penalty import center_kernel, full_kernel_path, kernel_sign
 from rbf_torch.fitting._rows import Rows
-from rbf_torch.fitting._streams import Batches, activations, as_batches, in_float64, warn_of_rounding
+from rbf_torch.fitting._streams import Batches, BehindBackbone, activations, as_batches, in_float64, warn_of_rounding
 from rbf_torch.nn import RBFLayer, RBFNetwork
 from rbf_torch.solvers import KernelPath, NormalEquations, RidgePath, require_memory
 
@@ -33,6 +33,7 @@ def fit_ridge(
     penalty: str = "l2",
     sample_weight: Tensor | None = None,
     cv: str = "auto",
+    backbone: nn.Module | None = None,
 ) -> RidgeFit:
     """Set the head to β = (ZᵀZ + λI)⁻¹Zᵀy, where Z = layer(x) and the bias is not penalised.
 
@@ -41,7 +42,8 @@ def fit_ridge(
     Args:
         network: Its head is set in place. Its layer is left as it is.
         x: Rows (N, d), the items of a `SimilarityLayer`, or an iterable of (x, y) or (x, y, sample_weight) batches.
-        y: Targets (N, out), or (N,) for one output.
+        y: Targets (N, out), or (N,) for one output. With several outputs, integers (N,) are class numbers
+            from 0, and are fitted as one-hot rows.
         alpha: λ, several values to choose from, or "auto" for a wide path. All are scored from one
             factorisation. At λ = 0 a singular system gets its minimum-norm solution.
         penalty: "l2" is λ‖β‖². "kernel" is λ·βᵀKβ, where K holds the centres' activations at the centres.
@@ -49,6 +51,8 @@ def fit_ridge(
         sample_weight: (N,) weights of the squared errors.
         cv: "loo" is exact leave-one-out, and takes a second pass over the rows. "gcv" is generalised
             cross-validation, which needs none. "auto" takes "loo" where it is cheap or rows are few.
+        backbone: A module that x goes through first, so x may be images or token ids. It runs in evaluation
+            mode, and keeps its modes, statistics and weights.
 
     >>> from rbf_torch import RBFLayer
     >>> x = torch.linspace(-3, 3, 200)[:, None]
@@ -63,12 +67,14 @@ def fit_ridge(
     checks.require_choice("penalty", penalty, ["l2", "kernel"])
     head = network.head
     require_memory(head.in_features, head.out_features, head.weight.device)
-    batches = as_batches(x, y, sample_weight)
+    batches = as_batches(x, y, sample_weight, for_backbone=backbone is not None)
     one_shot = isinstance(batches, Iterator)
     if cv == "loo" and one_shot:
         raise InputError(
             "cv='loo' reads the batches twice, and an iterator can be read once. Pass a list or a DataLoader."
         )
+    if backbone is not None:
+        batches = BehindBackbone(backbone, batches, network.layer)
 
     with torch.no_grad(), ops.without_autocast(head.weight.device):
         # K's small eigenvalues are divided by, and would be all rounding in float32.
@@ -76,29 +82,25 @@ def fit_ridge(
         path: KernelPath | RidgePath | None = None
         if penalty == "kernel" and y is not None:
             path = full_kernel_path(solved, batches, x, head.weight.dtype)
-        if not isinstance(path, KernelPath):
+        if path is None:
             path, probes = factorize(solved, batches, penalty)
-            alphas = alphas_to_score(alpha, path, head.weight.dtype)
-            cv = _choose_cv(path, one_shot, choosing=len(alphas) > 1) if cv == "auto" else cv
-            errors = _errors(solved, batches, path, alphas, cv)
         else:
             probes = getattr(network.layer, "mu", head.weight[:0])[:: 1 + head.in_features // 256]
-            alphas, cv = alphas_to_score(alpha, path, head.weight.dtype), "loo"
-            errors = path.leave_one_out_errors(alphas)
-        best = int(errors.argmin())
-        set_head(network, path, alphas[best])
+        fit = _choose_alpha(solved, batches, path, alphas_to_score(alpha, path, head.weight.dtype), cv, one_shot)
+        set_head(network, path, fit.alphas.new_tensor(fit.alpha))
         spread = float(path.y_squares / (path.total_weight * head.out_features)) ** 0.5
         cures = "Use float64 (network.double(), then fit again), a smaller gamma or a larger alpha."
         warn_of_rounding(network, probes, spread, cures)
 
-    if isinstance(alpha, str) and spread > 0 and best in (0, len(alphas) - 1):
+    best = int(fit.errors.argmin())
+    if isinstance(alpha, str) and spread > 0 and best in (0, len(fit.alphas) - 1):
         advice = (
             f"A smaller one would be lost to rounding in {head.weight.dtype}: try a larger gamma, or more centres."
             if best == 0
             else "The activations explain next to nothing of y: try another gamma, and scale the columns of x."
         )
-        warn(f"The best alpha, {float(alphas[best]):.2g}, lies at the edge of the path. {advice}")
-    return RidgeFit(float(alphas[best]), alphas, errors, cv)
+        warn(f"The best alpha, {fit.alpha:.2g}, lies at the edge of the path. {advice}")
+    return fit
 
 
 @torch.no_grad()
@@ -107,8 +109,7 @@ def cross_validated_alpha(network: RBFNetwork, rows: Rows) -> float:
     batches = [(rows.x, rows.y, rows.weights)]
     with ops.without_autocast(network.head.weight.device):
         path, _ = factorize(network, batches)
-        alphas = path.alphas(network.head.weight.dtype)
-        return float(alphas[_errors(network, batches, path, alphas, _choose_cv(path, False, choosing=True)).argmin()])
+        return _choose_alpha(network, batches, path, path.alphas(network.head.weight.dtype)).alpha
 
 
 @torch.no_grad()
@@ -138,6 +139,22 @@ def alphas_to_score(
     return torch.as_tensor(alpha, dtype=torch.float64, device="cpu").flatten().unique().to(path.vectors.device)
 
 
+def _choose_alpha(
+    network: RBFNetwork,
+    batches: Batches,
+    path: RidgePath | KernelPath,
+    alphas: Tensor,
+    cv: str = "auto",
+    one_shot: bool = False,
+) -> RidgeFit:
+    if isinstance(path, KernelPath):
+        cv, errors = "loo", path.leave_one_out_errors(alphas)
+    else:
+        cv = _choose_cv(path, one_shot, choosing=len(alphas) > 1) if cv == "auto" else cv
+        errors = _errors(network, batches, path, alphas, cv)
+    return RidgeFit(float(alphas[errors.argmin()]), alphas, errors, cv)
+
+
 def _choose_cv(path: RidgePath, one_shot: bool, *, choosing: bool) -> str:
     # With many rows for each centre, leverages are small and the two agree.
     n_centers = len(path.eigenvalues)
@@ -146,7 +163,7 @@ def _choose_cv(path: RidgePath, one_shot: bool, *, choosing: bool) -> str:
         warn(
             "With so few rows for each centre, one pass over them may choose too small an alpha. "
             "Pass a list or a DataLoader, which can be read twice.",
-            depth=2,
+            depth=3,
         )
     return "loo" if (few_rows or cheap) and not one_shot else "gcv"
 

@@ -2,6 +2,8 @@
 
 from rbf_torch.nn import similarity
 from rbf_torch.nn._bases import BASES, basis_of
+from rbf_torch.nn._hosts import as_input, undisturbed
+from rbf_torch.nn._initialize import initialize
 from rbf_torch.nn._layer import RBFLayer, starting_gamma
 from rbf_torch.nn._network import RBFNetwork
 from rbf_torch.nn._row_networks import Interpolant, NearestNeighbors, RowNetwork
@@ -19,7 +21,10 @@ __all__ = [
     "RBFNetwork",
     "RowNetwork",
     "SimilarityLayer",
+    "as_input",
     "basis_of",
+    "initialize",
     "similarity",
     "starting_gamma",
+    "undisturbed",
 ]

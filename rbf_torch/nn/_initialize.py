@@ -1,0 +1,166 @@
+"""Centres and widths for every RBF layer inside a model, from the activations that reach it."""
+
+import copy
+import math
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError, warn
+from rbf_torch.nn._hosts import as_input, undisturbed
+from rbf_torch.nn._layer import RBFLayer
+from rbf_torch.nn._row_networks import RowNetwork
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_LARGEST_BATCH = 4096
+_FEWEST_ROWS, _ROWS_FOR_CENTER = 32_768, 64  # k-means would take a sample of any more
+
+
+def initialize(
+    model: Model,
+    x: Any,
+    *,
+    centers: str | Tensor = "kmeans",
+    generator: torch.Generator | None = None,
+    batch_size: int | None = None,
+) -> Model:
+    """Call `RBFLayer.initialize` on every layer in a model with the activations that reach it, and return the model.
+
+    Layers are set in the order in which they are called, so each sees the finished layers before it. The model runs
+    in its present mode, and keeps its modes and buffers. After an error its layers too are as they were.
+
+    A layer that is called twice is set from its first call. One that x never reaches is left, with a warning.
+    The layers of interpolants, votes and neighbours are left too, as their centres are their training rows.
+
+    Args:
+        model: Any module.
+        x: A tensor with the batch first, a `DataLoader` of x or of (x, y), or a tuple of the model's arguments.
+            A large tensor goes through in shuffled batches, until the layer has 64 rows for each centre and
+            at least 32,768. A tuple goes through whole.
+        centers: "kmeans", "random", or a tensor (M, d) that fits every layer.
+        generator: The source of randomness, for the model's dropout too.
+        batch_size: The most rows of a tensor in one call of the model. By default 4,096, or fewer if they are wide.
+
+    >>> model = nn.Sequential(nn.Flatten(), RBFLayer(4, 1), nn.Linear(1, 3))
+    >>> initialize(model, torch.tensor([0.0, 2.0]).view(2, 1, 1).expand(2, 2, 2))[1].mu.detach()
+    tensor([[1., 1., 1., 1.]])
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}. Call initialize(model, x).")
+    if isinstance(centers, str):
+        checks.require_choice("centers", centers, ["kmeans", "random"])
+    if batch_size is not None:
+        checks.require_count("batch_size", batch_size)
+    if isinstance(x, Iterator):
+        raise InputError("x is read once for each layer, and an iterator can be read once. Pass a DataLoader.")
+    fitted = {module.layer for module in model.modules() if isinstance(module, RowNetwork)}
+    waiting = {
+        module: repr(name or "model")
+        for name, module in model.named_modules()
+        if isinstance(module, RBFLayer) and module not in fitted
+    }
+    if not waiting:
+        warn("The model has no RBFLayer to initialize, so nothing was changed.")
+        return model
+
+    widest = max(layer.n_centers for layer in waiting)
+    with ExitStack() as undo, undisturbed(model), _eagerly(), _seeded_by(generator, model):
+        while waiting:
+            layer, rows = _next_layer(model, waiting, _calls(x, batch_size, widest, generator))
+            if layer is None:
+                break
+            name = waiting.pop(layer)
+            undo.callback(layer.load_state_dict, copy.deepcopy(layer.state_dict()))
+            try:
+                layer.initialize(torch.cat(rows), centers=centers, generator=generator)
+            except InputError as error:
+                raise InputError(f"Layer {name} cannot be set from the activations that reach it: {error}") from error
+        undo.pop_all()
+    if waiting:
+        warn(
+            f"x never reached the layer(s) {', '.join(waiting.values())}, which are as they were. "
+            "Pass rows that do, or call the layer's own initialize."
+        )
+    return model
+
+
+class _Reached(Exception):
+    """Ends a forward pass at the layer, so that neither its output nor the rest of the model is computed."""
+
+
+def _next_layer(
+    model: nn.Module, waiting: Collection[RBFLayer], calls: Iterator[tuple[Any, ...]]
+) -> tuple[RBFLayer | None, list[Tensor]]:
+    """The first of the waiting layers that the model calls, and enough of its input, as parts (n, d)."""
+    first: RBFLayer | None = None
+    parts: list[Tensor] = []
+
+    def record(layer: RBFLayer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        nonlocal first
+        x = args[0] if args else kwargs["x"]
+        layer.require_width(x)
+        if x.numel() and first in (None, layer):
+            first = layer
+            parts.append(checks.as_floats("x", x).reshape(-1, layer.in_features))
+            raise _Reached
+
+    with ExitStack() as hooks:
+        for layer in waiting:
+            hooks.enter_context(layer.register_forward_pre_hook(record, with_kwargs=True))
+        enough = _FEWEST_ROWS
+        for arguments in calls:
+            with suppress(_Reached):
+                model(*(as_input(model, argument) for argument in arguments))
+            if first is not None and sum(map(len, parts)) >= max(enough, _ROWS_FOR_CENTER * first.n_centers):
+                parts[:] = [torch.cat(parts)]
+                if len(ops.distinct_rows(parts[0], first.n_centers)) == first.n_centers:
+                    break
+                enough = 2 * len(parts[0])
+    return first, parts
+
+
+def _calls(x: Any, batch_size: int | None, widest: int, generator: torch.Generator | None) -> Iterator[tuple[Any, ...]]:
+    """The model's arguments for each batch."""
+    if isinstance(x, DataLoader):
+        yield from ((batch[0] if isinstance(batch, list | tuple) else batch,) for batch in x)
+        return
+    if not hasattr(x, "shape"):
+        yield x if isinstance(x, tuple) else (x,)
+        return
+    x = checks.as_tensor("x", x)
+    if x.ndim == 0 or len(x) == 0:
+        raise InputError("x has no rows. Give it at least one.")
+    tile = ops.row_tiles(_LARGEST_BATCH, max(widest, x[0].numel()), x.device)[0]
+    n_batches = math.ceil(len(x) / (batch_size or tile.stop))
+    if n_batches == 1:
+        yield (x,)
+        return
+    # Shuffled and of even size, so that each has the batch statistics of the whole, even if x is sorted.
+    order = ops.permutation(len(x), x.device, generator)
+    for index in range(n_batches):
+        yield (x[order[index::n_batches]],)
+
+
+def _eagerly() -> AbstractContextManager[object]:
+    """Compiled code would skip the hooks. Nothing is compiled unless dynamo, which is slow to load, is loaded."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+@contextmanager
+def _seeded_by(generator: torch.Generator | None, model: nn.Module) -> Iterator[None]:
+    """Dropout and a loader's shuffle draw from torch's global generators, which get their state back afterwards."""
+    if generator is None or generator is torch.default_generator:
+        yield
+        return
+    gpus = sorted({parameter.device.index for parameter in model.parameters() if parameter.is_cuda})
+    with torch.random.fork_rng(gpus, device_type="cuda"):
+        for source in (torch.default_generator, *(torch.cuda.default_generators[index] for index in gpus)):
+            source.manual_seed(ops.seeded(generator.initial_seed()).initial_seed())
+        yield
