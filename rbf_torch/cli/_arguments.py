@@ -41,6 +41,7 @@ def parser() -> argparse.ArgumentParser:
     fit = command("fit", "Fit a model to a table, and save it. Validation chooses whatever you don't set.")
     _add_table(fit)
     fit.add_argument("-o", "--output", type=Path, metavar="MODEL", help="the model file to write")
+    fit.add_argument("--report", type=Path, metavar="PAGE", help="an HTML page about the fit, to write too")
     fit.add_argument(
         "--method",
         choices=["auto", "ridge", "gradient", "hybrid", "logistic", "vote", "neighbors", "interpolate"],
@@ -81,11 +82,21 @@ def parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "Write a CSV with a prediction for each row of a table.")
     evaluate = command("evaluate", "Score a model on a table that has the target column.")
-    for user_of_model in (predict, evaluate):
+    centers = command("centers", "Write a CSV of a model's centres, in the table's own units.")
+    export = command("export", "Write a model as ONNX, with the scaling of its columns inside.")
+    for user_of_model in (predict, evaluate, centers, export):
         user_of_model.add_argument("model", type=Path, metavar="MODEL", help="a file that fit wrote")
-        user_of_model.add_argument("table", type=Path, metavar="TABLE", help="a CSV file with the model's columns")
-    predict.add_argument("-o", "--output", type=Path, metavar="CSV", help="default: standard output")
+    for user_of_rows in (predict, evaluate):
+        user_of_rows.add_argument("table", type=Path, metavar="TABLE", help="a CSV file with the model's columns")
+    for writer in (predict, centers):
+        writer.add_argument("-o", "--output", type=Path, metavar="CSV", help="default: standard output")
+    export.add_argument("-o", "--output", type=Path, required=True, metavar="ONNX", help="the file to write")
     predict.add_argument("--probabilities", action="store_true", help="add a column for each class")
+    predict.add_argument(
+        "--interval", type=float, metavar="LEVEL", help="add bounds that hold about this share of values, such as 0.9"
+    )
+    predict.add_argument("--no-novelty", action="store_true", help="leave out the column novelty")
+    predict.add_argument("--explain", action="store_true", help="add the three centres that contribute most")
     for reporter in (fit, evaluate):
         reporter.add_argument("--json", action="store_true", help="print the result as JSON")
     return root

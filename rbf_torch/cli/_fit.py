@@ -56,8 +56,16 @@ def fit(options: Namespace) -> None:
         )
     except recipe.Interrupted as stop:
         result, output, interrupted = stop.best, output and _beside_any_model(output), True
+    unseen = None if table.n_classes else result.held_out_outputs
+    residuals = None if unseen is None else unseen.x - unseen.y
+    model = TableModel.for_table(table, result.network, result.warp, result.calibration, residuals)
     if output is not None:
-        TableModel.for_table(table, result.network, result.warp, result.calibration).save(output)
+        model.save(output)
+    if options.report is not None and not interrupted:
+        from rbf_torch.reports import write_report  # matplotlib is slow to load
+
+        write_report(options.report, model, table, result, shown.trials)
+        note(f"Wrote the report {options.report}.")
 
     summary = {
         "task": table.target.kind,

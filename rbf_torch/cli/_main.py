@@ -36,13 +36,13 @@ def _run(options: Namespace) -> None:
     # torch's idle threads spin for long, which makes a fit many times slower beside other work.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     # Each command loads only what it needs: torch, and for compare matplotlib too.
-    module = "predict" if options.command == "evaluate" else options.command
+    module = options.command if options.command in ("fit", "compare") else "predict"
     getattr(importlib.import_module(f"rbf_torch.cli._{module}"), options.command)(options)
 
 
 def _check_files(options: Namespace) -> None:
     """Find what is wrong with the paths now, and not after the work is done."""
-    inputs: list[Path] = [path for path in (getattr(options, "model", None), options.table) if path is not None]
+    inputs: list[Path] = [path for name in ("model", "table") if (path := getattr(options, name, None)) is not None]
     for path in inputs:
         if not path.exists() or path.is_dir():
             raise InputError(f"There is no file {path}. Check the path.")
@@ -56,6 +56,10 @@ def _check_files(options: Namespace) -> None:
         _check_folder(options.output, inputs)
     elif output is not None:
         check_output(output, inputs)
+    if (report := getattr(options, "report", None)) is not None:
+        check_output(report, inputs, "--report")
+        if output is not None and report.resolve() == output.resolve():
+            raise InputError("The report would overwrite the model. Give --report another name.")
 
 
 def check_output(output: Path, inputs: Sequence[Path], flag: str = "-o") -> None:

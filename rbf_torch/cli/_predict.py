@@ -2,26 +2,36 @@
 
 import json
 import sys
-import warnings
 from argparse import Namespace
+from pathlib import Path
 
-from rbf_torch.cli._terminal import amount, say
-from rbf_torch.errors import RBFWarning
-from rbf_torch.tables import TableModel, predictions_as_csv, replace_file
+import pandas as pd
+
+from rbf_torch.cli._terminal import amount, note, say
+from rbf_torch.tables import TableModel, as_csv, replace_file
 
 
 def predict(options: Namespace) -> None:
     model = TableModel.load(options.model)
-    frame, probabilities = model.read(options.table), None
-    if options.probabilities:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Column ", RBFWarning)  # predict gives these again
-            probabilities = model.predict_proba(frame)
-    content = predictions_as_csv(model.predict(frame), probabilities).encode()
-    if options.output is None:
-        sys.stdout.buffer.write(content)
-    else:
-        replace_file(options.output, content)
+    table = model.predict_table(
+        model.read(options.table),
+        probabilities=options.probabilities,
+        interval=options.interval,
+        explain=options.explain,
+    )
+    _write(table.drop(columns=["novelty"] * options.no_novelty, errors="ignore"), options.output)
+    if options.interval is not None:
+        note(f"Coverage of {100 * options.interval:g}% is approximate: it was measured before the fit on all rows.")
+
+
+def centers(options: Namespace) -> None:
+    _write(TableModel.load(options.model).centers().reset_index(allow_duplicates=True), options.output)
+
+
+def export(options: Namespace) -> None:
+    model = TableModel.load(options.model)
+    model.export(options.output)
+    say(f"Wrote {options.output}. Its input x is float64, with {len(model.features):,} columns in the table's units.")
 
 
 def evaluate(options: Namespace) -> None:
@@ -32,3 +42,11 @@ def evaluate(options: Namespace) -> None:
         return
     for name, value in scores.items():
         say(f"{name:<10}{'undefined' if value is None else amount(value)}")
+
+
+def _write(table: pd.DataFrame, output: Path | None) -> None:
+    content = as_csv(table).encode()
+    if output is None:
+        sys.stdout.buffer.write(content)
+    else:
+        replace_file(output, content)

@@ -12,11 +12,13 @@ class Progress:
 
     def __init__(self, unit: float | None, started: float) -> None:
         self._unit, self._started, self._percent = unit, started, -1
+        self.trials: list[Trial] = []
 
     def ridge_score(self, best: Score) -> None:
         self._scored(best.n_centers, f"gamma {best.gamma:<9.3g} alpha {best.alpha:<9.2g}", best.error)
 
     def trial(self, trial: Trial) -> None:
+        self.trials.append(trial)
         self._scored(trial.model.network.layer.n_centers, f"{_named(trial.plan):<31}", trial.error)
 
     def step(self, plan: Plan, done: float) -> None:

@@ -1,5 +1,6 @@
-"""Results as tables and plots."""
+"""Results as tables, plots and pages."""
 
 from rbf_torch.reports._comparison import Comparison
+from rbf_torch.reports._page import write_report
 
-__all__ = ["Comparison"]
+__all__ = ["Comparison", "write_report"]

@@ -1,6 +1,5 @@
 """The files that `rbf-torch compare` writes."""
 
-import io
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, NullLocator, StrMethodFormatter
 
 from rbf_torch.recipe import Outcome
+from rbf_torch.reports._drawing import as_png, rounded
 from rbf_torch.tables import replace_file
 
 _RUN = ["method", "n_centers", "seed"]
@@ -38,8 +38,8 @@ class Comparison:
         """The lines of a Markdown table of mean ± standard deviation over the seeds."""
 
         def spread(values: pd.Series) -> str:
-            mean = _rounded(values.mean(), 4)
-            return mean if len(values) == 1 else f"{mean} ± {_rounded(statistics.stdev(values), 2)}"
+            mean = rounded(values.mean(), 4)
+            return mean if len(values) == 1 else f"{mean} ± {rounded(statistics.stdev(values), 2)}"
 
         rows = [["Centres", "Method", self._label, "Training objective", "Seconds"]]
         for (size, method), runs in self.results.groupby(["n_centers", "method"], sort=False):
@@ -54,8 +54,8 @@ class Comparison:
             self.results.to_csv(index=False).encode(),
             self.curves.to_csv(index=False).encode(),
             "\n".join([*self.summary(), ""]).encode(),
-            _as_png(self._error_against_time()),
-            _as_png(self._error_against_size()),
+            as_png(self._error_against_time()),
+            as_png(self._error_against_size()),
         ]
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in zip(self.FILES, contents, strict=True):
@@ -104,14 +104,4 @@ class _PlainNumbers(LogFormatter):
     """Labels the ticks that matplotlib would on a logarithmic axis, as 0.2 and not 2e-01."""
 
     def __call__(self, value: float, position: int | None = None) -> str:
-        return super().__call__(value, position) and _rounded(value, 6)
-
-
-def _rounded(value: float, digits: int) -> str:
-    return f"{float(f'{value:.{digits}g}'):,.12g}"
-
-
-def _as_png(figure: Figure) -> bytes:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=130)
-    return image.getvalue()
+        return super().__call__(value, position) and rounded(value, 6)

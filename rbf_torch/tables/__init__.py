@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 from rbf_torch.tables._datasets import bundled_table
-from rbf_torch.tables._features import NumberColumn, StringColumn, TextColumn
+from rbf_torch.tables._features import NumberColumn, StringColumn, TextColumn, spans
 from rbf_torch.tables._model import TableModel
 from rbf_torch.tables._prepare import PreparedTable, open_table, prepare
 from rbf_torch.tables._read import read_table
 from rbf_torch.tables._target import Classes, Values
-from rbf_torch.tables._write import predictions_as_csv, replace_file
+from rbf_torch.tables._write import as_csv, predictions_as_csv, replace_file
 
 # Lightning takes seconds to load, and predicting needs none of it.
 if TYPE_CHECKING:
@@ -26,10 +26,12 @@ __all__ = [
     "TableModel",
     "TextColumn",
     "Values",
+    "as_csv",
     "bundled_table",
     "open_table",
     "predictions_as_csv",
     "prepare",
     "read_table",
     "replace_file",
+    "spans",
 ]

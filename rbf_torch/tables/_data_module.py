@@ -1,10 +1,11 @@
 """A table as a Lightning data module."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from rbf_torch.errors import InputError
-from rbf_torch.fitting import calibrate
+from rbf_torch.fitting import Intervals, calibrate
 from rbf_torch.tables._model import TableModel
 from rbf_torch.tables._prepare import open_table
 from rbf_torch.training import RBFModule, TensorDataModule
@@ -70,9 +71,10 @@ class TableDataModule(TensorDataModule):
         """The trained module with this table's encoding. Its `save` writes a file for `rbf-torch predict`."""
         if module.backbone is not None:
             raise InputError("A model file holds no code, so it cannot hold a backbone. Use the checkpoint.")
-        calibration = None
-        if self.table.n_classes and len(self.validation_rows) and module.initialized:
-            x = self.table.x[self.validation_rows]
-            outputs = module.network.predict(x if module.warp is None else module.warp.transform(x))
-            calibration = calibrate(outputs, self.table.y[self.validation_rows])
-        return TableModel.for_table(self.table, module.network, module.warp, calibration)
+        model = TableModel.for_table(self.table, module.network, module.warp)
+        if not (len(self.validation_rows) and module.initialized):
+            return model
+        outputs, y = model.outputs(self.table.x[self.validation_rows]), self.table.y[self.validation_rows]
+        if self.table.n_classes:
+            return replace(model, calibration=calibrate(outputs, y))
+        return replace(model, intervals=Intervals.fit(outputs[:, 0] - y))

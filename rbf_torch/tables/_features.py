@@ -1,5 +1,6 @@
 """How each column of a table becomes inputs of the network."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,13 +11,15 @@ import torch
 from torch import Tensor
 
 from rbf_torch import ops
-from rbf_torch.errors import InputError, warn
+from rbf_torch.errors import InputError
 from rbf_torch.tables import _cells
 from rbf_torch.tables._header import missing_column
 
 _MOST_CATEGORIES = 100
 _LONGEST_STRING = 10_000
-_FARTHEST = 1e9  # standard deviations: as far from every centre as anything, yet its square is finite
+_FEWEST_TO_JUDGE_UNITS = 20
+_QUARTILES = (0.25, 0.5, 0.75)
+FARTHEST = 1e9  # standard deviations: as far from every centre as anything, yet its square is finite
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class NumberColumn:
     fill: float
     mean: float
     scale: float
+    sizes: Sequence[float] = ()  # the quartiles of log |value|, where that is not 0
 
     def __post_init__(self) -> None:
         if not (np.isfinite([self.fill, self.mean, self.scale]).all() and self.scale > 0):
@@ -36,7 +40,23 @@ class NumberColumn:
 
     def encode(self, column: pd.Series) -> np.ndarray:
         values = np.nan_to_num(_cells.numbers(column), nan=self.fill)
-        return ((values - self.mean) / self.scale).clip(-_FARTHEST, _FARTHEST)[:, None]
+        return ((values - self.mean) / self.scale).clip(-FARTHEST, FARTHEST)[:, None]
+
+    def decode(self, inputs: np.ndarray) -> np.ndarray:
+        # Rounded to a millionth of the spread, or a 0 would come back as 1e-16.
+        return (inputs[:, 0] * self.scale + self.mean).round(min(6 - int(np.log10(self.scale)), 300)) + 0.0
+
+    def change_of_units(self, column: pd.Series) -> float | None:
+        """A factor, beyond 2 and beyond chance, by which the values differ in size but not in relative spread."""
+        logs = _log_sizes(_cells.numbers(column))
+        if not self.sizes or len(logs) < _FEWEST_TO_JUDGE_UNITS:
+            return None
+        (low, middle, high), (new_low, new_middle, new_high) = self.sizes, np.quantile(logs, _QUARTILES)
+        spread, shift = high - low, new_middle - middle
+        # Among few distinct values, a small change in their shares moves a median far, but not the other quartiles.
+        moved = min(abs(new_low - low), abs(shift), abs(new_high - high))
+        is_alike = spread / 2 <= new_high - new_low + 1e-9 and new_high - new_low <= 2 * spread + 1e-9
+        return float(np.exp(shift)) if is_alike and moved > max(np.log(2), 4 * spread / len(logs) ** 0.5) else None
 
 
 @dataclass(frozen=True)
@@ -53,15 +73,11 @@ class TextColumn:
         return len(self.categories)
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        keys = _cells.category_keys(column)
-        codes = pd.Index(self.categories).get_indexer(keys)
-        if (codes < 0).any() and not self.has_others:
-            unseen = keys[codes < 0]
-            warn(
-                f"Column {self.name!r} has a value that the model never saw, such as {unseen.iloc[0][:40]!r}, "
-                f"in {len(unseen):,} row(s). It counts as none of the known categories."
-            )
+        codes = pd.Index(self.categories).get_indexer(_cells.category_keys(column))
         return codes[:, None] == np.arange(self.width)
+
+    def decode(self, inputs: np.ndarray) -> np.ndarray:
+        return np.array(self.categories, dtype=object)[inputs.argmax(1)]
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,9 @@ class StringColumn:
             )
         return ops.code_points(strings).numpy()
 
+    def decode(self, inputs: np.ndarray) -> np.ndarray:
+        return np.array(ops.strings_of(torch.from_numpy(inputs)), dtype=object)
+
 
 Feature = NumberColumn | TextColumn | StringColumn
 
@@ -95,7 +114,8 @@ def feature_for(column: pd.Series) -> Feature | str:
             return "empty"
         if known.min() < known.max():
             fill = float(np.median(known))
-            return NumberColumn(name, fill, *_cells.mean_and_scale(np.nan_to_num(values, nan=fill)))
+            sizes = np.quantile(_log_sizes(known), _QUARTILES).tolist()
+            return NumberColumn(name, fill, *_cells.mean_and_scale(np.nan_to_num(values, nan=fill)), sizes)
 
     counts = _cells.category_keys(column).value_counts()
     if len(counts) == 1:
@@ -104,6 +124,18 @@ def feature_for(column: pd.Series) -> Feature | str:
         return "mostly unique text"
     commonest = sorted(counts.index, key=lambda key: (-counts[key], key))[:_MOST_CATEGORIES]
     return TextColumn(name, sorted(commonest), has_others=len(commonest) < len(counts))
+
+
+def _log_sizes(values: np.ndarray) -> np.ndarray:
+    return np.log(np.abs(values[np.abs(values) > 0]))
+
+
+def spans(features: Sequence[Feature]) -> list[slice]:
+    """Where each column's inputs lie among the network's."""
+    if isinstance(features[0], StringColumn):
+        return [slice(None)]
+    bounds = itertools.accumulate((getattr(feature, "width", 0) for feature in features), initial=0)
+    return [slice(*pair) for pair in itertools.pairwise(bounds)]
 
 
 def encode(features: Sequence[Feature], frame: pd.DataFrame) -> Tensor:

@@ -4,14 +4,14 @@ import dataclasses
 import json
 import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import safetensors
 import safetensors.torch
 from torch import Tensor
 
 from rbf_torch.errors import InputError
-from rbf_torch.fitting import Calibration
+from rbf_torch.fitting import Calibration, Intervals, Novelty
 from rbf_torch.nn import (
     STRING_SIMILARITIES,
     ColumnWarp,
@@ -26,9 +26,12 @@ from rbf_torch.tables._features import Feature, NumberColumn, StringColumn, Text
 from rbf_torch.tables._target import Classes, Target, Values
 from rbf_torch.tables._write import replace_file
 
-FORMAT = 1
+if TYPE_CHECKING:
+    from rbf_torch.tables._model import TableModel
+
+FORMAT = 2
 _KEY = "rbf_torch"
-_WARP = "warp."
+_WARP, _LANDMARKS, _ERRORS = "warp.", "novelty.landmarks", "intervals.errors"
 _FEATURES: dict[str, type[Feature]] = {
     NumberColumn.kind: NumberColumn,
     TextColumn.kind: TextColumn,
@@ -41,27 +44,28 @@ _ROW_NETWORKS: dict[str, type[RowNetwork]] = {
     "interpolant": Interpolant,
 }
 
-Contents = tuple[RBFNetwork, list[Feature], Target, int | None, ColumnWarp | None, Calibration | None]
 
-
-def save(path: Path, contents: Contents) -> None:
-    network, features, target, numbered_columns, warp, calibration = contents
+def save(path: Path, model: "TableModel") -> None:
     document = {
         "format": FORMAT,
-        **_network_fields(network),
-        "features": [_described(feature) for feature in features],
-        "target": _described(target),
-        "numbered_columns": numbered_columns,
-        "calibration": calibration and dataclasses.asdict(calibration),
+        **_network_fields(model.network),
+        "features": [_described(feature) for feature in model.features],
+        "target": _described(model.target),
+        "numbered_columns": model.numbered_columns,
+        "calibration": model.calibration and dataclasses.asdict(model.calibration),
+        "novelty": model.novelty and {"radius": model.novelty.radius, "similarity": model.novelty.similarity},
     }
-    state = network.state_dict() | ({} if warp is None else warp.state_dict(prefix=_WARP))
+    state = model.network.state_dict() | ({} if model.warp is None else model.warp.state_dict(prefix=_WARP))
+    state |= {_LANDMARKS: model.novelty.landmarks} if model.novelty else {}
+    state |= {_ERRORS: model.intervals.errors} if model.intervals else {}
     tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items() if name != "classes"}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError("The network has weights that are not finite, so it was not saved. Fit it again.")
     replace_file(path, safetensors.torch.save(tensors, {_KEY: json.dumps(document, allow_nan=False)}))
 
 
-def load(path: Path) -> Contents:
+def load(path: Path) -> dict[str, Any]:
+    """The fields of a `TableModel`."""
     with path.open("rb") as file:
         if f'"{_KEY}"'.encode() not in file.read(4096):
             raise InputError(f"{path} is not an rbf-torch model file, or is truncated. Pass the file that fit wrote.")
@@ -112,7 +116,11 @@ def _empty_network(document: dict[str, Any], tensors: dict[str, Tensor], n_outpu
     return RBFNetwork(layer, n_outputs, bias="head.bias" in tensors)
 
 
-def _contents(document: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
+def _contents(document: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Any]:
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise ValueError("a weight is not finite")
+    novelty = Novelty(tensors.pop(_LANDMARKS), **document["novelty"]) if document.get("novelty") else None
+    intervals = Intervals(tensors.pop(_ERRORS)) if _ERRORS in tensors else None
     features = [_FEATURES[fields.pop("kind")](**fields) for fields in document["features"]]
     target = _TARGETS[document["target"].pop("kind")](**document["target"])
     network, warp = _empty_network(document, tensors, target.width), None
@@ -125,11 +133,18 @@ def _contents(document: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
         columns_match = [feature.kind for feature in features] == [StringColumn.kind]
     else:
         columns_match = sum(getattr(feature, "width", math.nan) for feature in features) == n_inputs
-    if not columns_match:
+    if not columns_match or (novelty and not novelty.similarity and novelty.landmarks.shape[1] != n_inputs):
         raise ValueError("the columns do not match the centres")
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise ValueError("a weight is not finite")
     calibration = document.get("calibration") and Calibration(**document["calibration"])
     if calibration and len(calibration.trust) not in (0, target.width):
         raise ValueError("the calibration does not match the classes")
-    return network, features, target, document["numbered_columns"], warp, calibration
+    return {
+        "network": network,
+        "features": features,
+        "target": target,
+        "numbered_columns": document["numbered_columns"],
+        "warp": warp,
+        "calibration": calibration,
+        "novelty": novelty,
+        "intervals": intervals,
+    }

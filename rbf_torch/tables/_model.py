@@ -1,20 +1,28 @@
 """A network together with the encoding of the table that it was fitted to."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
+from torch import Tensor
 
+from rbf_torch import ops
 from rbf_torch.errors import InputError, warn
-from rbf_torch.fitting import Calibration
+from rbf_torch.fitting import Calibration, Intervals, Novelty, largest_contributions
 from rbf_torch.nn import ColumnWarp, RBFNetwork
 from rbf_torch.tables import _file
-from rbf_torch.tables._features import Feature, NumberColumn, as_read, encode, require_columns
+from rbf_torch.tables._centers import decoded, encoded_centers
+from rbf_torch.tables._doubts import Doubts
+from rbf_torch.tables._features import Feature, NumberColumn, StringColumn, as_read, encode, require_columns
+from rbf_torch.tables._onnx import as_onnx
 from rbf_torch.tables._prepare import PreparedTable
 from rbf_torch.tables._read import numbered, read_table
 from rbf_torch.tables._target import Classes, Target
+from rbf_torch.tables._write import replace_file
+
+_CENTERS_IN_AN_EXPLANATION = 3
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,8 @@ class TableModel:
     numbered_columns: int | None = None  # how many columns the table had, if it had no header
     warp: ColumnWarp | None = None  # between the encoded columns and the network
     calibration: Calibration | None = None  # of a classifier
+    novelty: Novelty | None = None  # of the encoded columns
+    intervals: Intervals | None = None  # of the standardised target
 
     @classmethod
     def for_table(
@@ -35,33 +45,68 @@ class TableModel:
         network: RBFNetwork,
         warp: ColumnWarp | None = None,
         calibration: Calibration | None = None,
+        residuals: Tensor | None = None,
     ) -> "TableModel":
-        return cls(network, table.features, table.target, table.numbered_columns, warp, calibration)
+        """`residuals` are of standardised values, at rows that the network was not fitted to."""
+        similarity = network.layer.name if isinstance(table.features[0], StringColumn) else None
+        novelty = Novelty.fit(table.x, similarity=similarity, generator=ops.seeded(0))
+        intervals = None if residuals is None else Intervals.fit(residuals)
+        return cls(network, table.features, table.target, table.numbered_columns, warp, calibration, novelty, intervals)
 
     @classmethod
     def load(cls, path: str | Path) -> "TableModel":
         """Open a model file, on the CPU. The file holds no code, and none is run."""
-        return cls(*_file.load(Path(path)))
+        return cls(**_file.load(Path(path)))
 
     def save(self, path: str | Path) -> None:
         """Write a model file. If that fails, a file that was there before is left as it was."""
-        _file.save(
-            Path(path), (self.network, self.features, self.target, self.numbered_columns, self.warp, self.calibration)
-        )
+        _file.save(Path(path), self)
+
+    def export(self, path: str | Path) -> None:
+        """Write an ONNX file that holds the encoding of the columns too."""
+        replace_file(Path(path), as_onnx(self))
 
     def predict(self, frame: pd.DataFrame) -> pd.Series:
         """A value or a label for each row, under the frame's index. Columns are matched by name."""
-        predictions = self.target.decode(self._outputs(as_read(frame)))
-        return pd.Series(predictions, index=frame.index, name="prediction")
+        return self.predict_table(frame)["prediction"]
 
     def predict_proba(self, frame: pd.DataFrame) -> pd.DataFrame:
         """For each row, the probability of each class, in columns named by the labels as they were typed."""
-        if not isinstance(self.target, Classes):
-            raise InputError(f"Probabilities are for classes, and this model predicts values of {self.target.name!r}.")
-        if self.calibration is None:
-            warn("This model had no validation rows, so its probabilities are not calibrated. Fit it again with some.")
-        probabilities = (self.calibration or Calibration())(torch.from_numpy(self._outputs(as_read(frame))))
-        return pd.DataFrame(probabilities.numpy(), index=frame.index, columns=self.target.labels)
+        table = self.predict_table(frame, probabilities=True).filter(regex="^probability_")
+        return table.rename(columns=lambda name: name.removeprefix("probability_"))
+
+    def predict_table(
+        self, frame: pd.DataFrame, *, probabilities: bool = False, interval: float | None = None, explain: bool = False
+    ) -> pd.DataFrame:
+        """The columns that `rbf-torch predict` writes with these flags, under the frame's index."""
+        (table,) = self.predict_tables([frame], probabilities=probabilities, interval=interval, explain=explain)
+        return table
+
+    def predict_tables(
+        self,
+        frames: Iterable[pd.DataFrame],
+        *,
+        probabilities: bool = False,
+        interval: float | None = None,
+        explain: bool = False,
+    ) -> Iterator[pd.DataFrame]:
+        """`predict_table` for each part of a large table. Warnings come once, at the end."""
+        labels = self._labels() if probabilities else []
+        margin = None if interval is None else self._margin(interval)
+        doubts = Doubts(self.features)
+        for frame in frames:
+            x, novelty = self._inputs(as_read(frame), doubts)
+            outputs = self.network.predict(x).double()
+            columns = {"prediction": self.target.decode(outputs.numpy())}
+            if probabilities:
+                shares = (self.calibration or Calibration())(outputs).numpy()
+                columns |= {f"probability_{label}": share for label, share in zip(labels, shares.T, strict=True)}
+            if margin is not None:
+                columns |= {"lower": columns["prediction"] - margin, "upper": columns["prediction"] + margin}
+            if novelty is not None:
+                columns["novelty"] = novelty.numpy().round(4)
+            yield pd.DataFrame(columns | (self._explanation(x, outputs) if explain else {}), index=frame.index)
+        doubts.warn()
 
     def evaluate(self, frame: pd.DataFrame) -> dict[str, float | None]:
         """`rows` that have a target, and `accuracy`, or `rmse` and `r2` (None if the target is constant)."""
@@ -72,7 +117,30 @@ class TableModel:
             raise InputError(f"No row has a value in column {name!r} to score against. Fill it, or use predict.")
         if len(rows) < len(frame):
             warn(f"Skipped {len(frame) - len(rows):,} row(s) with no value in column {name!r}.")
-        return {"rows": len(rows), **self.target.scores(rows[name], self._outputs(rows))}
+        doubts = Doubts(self.features)
+        outputs = self.network.predict(self._inputs(rows, doubts)[0]).double().numpy()
+        doubts.warn()
+        return {"rows": len(rows), **self.target.scores(rows[name], outputs)}
+
+    def centers(self, most: int | None = None) -> pd.DataFrame:
+        """The centres in the table's own units, under the numbers from 1 that explanations give them.
+
+        The target's column holds the prediction at each.
+        """
+        x = self.encoded_centers()[:most]
+        table = decoded(self.features, x)
+        table[self.target.name] = self.target.decode(self.outputs(x).numpy())
+        return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="center"))
+
+    def encoded_centers(self) -> Tensor:
+        return encoded_centers(self.network, self.warp)
+
+    def outputs(self, x: Tensor) -> Tensor:
+        """The network's outputs (N, out), in float64, for encoded columns."""
+        return self.network.predict(self.warped(x)).double()
+
+    def warped(self, x: Tensor) -> Tensor:
+        return x if self.warp is None else self.warp.transform(x)
 
     def read(self, path: str | Path) -> pd.DataFrame:
         """Read a file as the model's own table was read."""
@@ -96,6 +164,31 @@ class TableModel:
             )
         return frame
 
-    def _outputs(self, frame: pd.DataFrame) -> np.ndarray:
+    def _inputs(self, frame: pd.DataFrame, doubts: Doubts) -> tuple[Tensor, Tensor | None]:
+        """What the network takes, and each row's novelty."""
         x = encode(self.features, frame)
-        return self.network.predict(x if self.warp is None else self.warp.transform(x)).double().numpy()
+        novelty = None if self.novelty is None else self.novelty(x)
+        doubts.add(frame, x, novelty)
+        return self.warped(x), novelty
+
+    def _labels(self) -> list[str]:
+        if not isinstance(self.target, Classes):
+            raise InputError(f"Probabilities are for classes, and this model predicts values of {self.target.name!r}.")
+        if self.calibration is None:
+            warn("This model had no validation rows, so its probabilities are not calibrated. Fit it again with some.")
+        return self.target.labels
+
+    def _margin(self, level: float) -> float:
+        if isinstance(self.target, Classes):
+            raise InputError("Intervals are for values, and this model predicts classes. Use --probabilities.")
+        if self.intervals is None:
+            raise InputError("This model holds no errors at held-out rows. Fit it again, on at least 10 rows.")
+        return self.intervals.half_width(level) * self.target.scale
+
+    def _explanation(self, x: Tensor, outputs: Tensor) -> dict[str, np.ndarray]:
+        terms, centers = largest_contributions(self.network, x, outputs.argmax(1), _CENTERS_IN_AN_EXPLANATION)
+        columns = {}
+        for place in range(terms.shape[1]):
+            columns[f"center_{place + 1}"] = centers[:, place].numpy() + 1
+            columns[f"contribution_{place + 1}"] = terms[:, place].numpy() * getattr(self.target, "scale", 1)
+        return columns

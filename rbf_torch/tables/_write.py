@@ -30,11 +30,20 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def predictions_as_csv(predictions: pd.Series, probabilities: pd.DataFrame | None = None) -> str:
-    """CSV text. A label that a spreadsheet would run as a formula gets an apostrophe in front."""
-    if not pd.api.types.is_numeric_dtype(predictions):
-        predictions = predictions.map({label: _as_inert_text(label) for label in predictions.unique()})
     extra = [] if probabilities is None else [probabilities.add_prefix("probability_")]
-    return pd.concat([predictions, *extra], axis=1).to_csv(index=False, lineterminator="\n")
+    return as_csv(pd.concat([predictions, *extra], axis=1))
+
+
+def as_csv(table: pd.DataFrame, *, header: bool = True) -> str:
+    """CSV text. A name or a cell that a spreadsheet would run as a formula gets an apostrophe in front."""
+    columns = [
+        column
+        if pd.api.types.is_numeric_dtype(column)
+        else column.map({cell: _as_inert_text(str(cell)) for cell in column.dropna().unique()})
+        for _, column in table.items()
+    ]
+    names = [_as_inert_text(str(name)) for name in table.columns]
+    return pd.concat(columns, axis=1).to_csv(index=False, header=header and names, lineterminator="\n")
 
 
 def _as_inert_text(label: str) -> str:

@@ -36,7 +36,8 @@ def test_labels_come_back_as_typed(run, labels):
     frame = pd.DataFrame({"x": classes + np.linspace(0, 0.1, 60), "label": np.array(labels)[classes]})
     frame.to_csv("labels.csv", index=False)
     assert "classification" in run("fit labels.csv --target label -o model --method ridge --centers 8").out
-    assert run("predict model labels.csv").out.splitlines()[1:] == frame["label"].to_csv(index=False).splitlines()[1:]
+    printed = run("predict model labels.csv --no-novelty").out
+    assert printed.splitlines()[1:] == frame["label"].to_csv(index=False).splitlines()[1:]
     assert json.loads(run("evaluate model labels.csv --json").out) == {"rows": 60, "accuracy": 1.0}
 
 
@@ -62,14 +63,16 @@ def test_columns_are_matched_by_name_in_files_and_frames(run):
     printed = run("predict model moved.csv").out
     assert printed == run("predict model test.csv").out
     predictions = TableModel.load("model").predict(frame[::-1])
-    assert predictions.sort_index().tolist() == pytest.approx([float(line) for line in printed.split()[1:]])
+    assert predictions.sort_index().tolist() == pytest.approx(
+        [float(line.split(",")[0]) for line in printed.split()[1:]]
+    )
 
 
 def test_an_unseen_category_is_a_counted_warning(run):
     run(f"{FIT} {QUICK}")
     Path("new.csv").write_text("area,age,town\n1,1,Z\n1,,A\n1,1,Y\n")
     outcome = run("predict model new.csv")
-    assert np.isfinite([float(line) for line in outcome.out.split()[1:]]).tolist() == [True] * 3
+    assert np.isfinite([float(line.split(",")[0]) for line in outcome.out.split()[1:]]).tolist() == [True] * 3
     assert outcome.err.startswith("Warning: Column 'town'")
     assert "2 row(s)" in outcome.err
 

@@ -101,7 +101,7 @@ def test_a_foreign_file_is_refused(tmp_path, write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda document, tensors: document.update(format=2, features=None), "format 2.*Upgrade"),
+        (lambda document, tensors: document.update(format=3, features=None), "format 3.*Upgrade"),
         (lambda document, tensors: document.update(format="1"), "damaged"),
         (lambda document, tensors: document.update(target=None), "damaged"),
         (lambda document, tensors: document["features"].pop(), "damaged"),

@@ -1,0 +1,63 @@
+"""How far a row lies from those that a model was fitted to."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
+from rbf_torch.fitting._rows import Rows
+from rbf_torch.fitting._units import Units
+
+_LANDMARKS = 128
+_MOST_ROWS = 16_384
+_SHARE_INSIDE = 0.99
+_LEAST_RADIUS = 0.05  # where the landmarks are all the rows there are, as with a few categories
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """The distance from a row to the nearest landmark, over the radius that holds 99% of the training rows.
+
+    The landmarks are k-means centres of their own. A network's cannot serve: training moves them off the
+    rows, widens them, and makes them blind to some columns.
+
+    >>> novelty = Novelty.fit(torch.randn(1000, 2))
+    >>> (novelty(torch.tensor([[0.0, 0.0], [9.0, 9.0]])) > 1).tolist()
+    [False, True]
+    """
+
+    landmarks: Tensor  # (k, d), or code points
+    radius: float
+    similarity: str | None = None  # "edit" or "hamming", for strings
+
+    def __post_init__(self) -> None:
+        checks.require_rate("The radius", self.radius)
+        checks.as_rows("landmarks", self.landmarks)
+        if self.similarity is not None:
+            checks.require_choice("similarity", self.similarity, ["edit", "hamming"])
+
+    @classmethod
+    def fit(cls, x: Tensor, *, similarity: str | None = None, generator: torch.Generator | None = None) -> Self:
+        """Half of the scaled rows x (N, d) place the landmarks, and the other half set the radius."""
+        x = checks.as_rows("x", x)
+        if len(x) < 2:
+            raise InputError("Novelty needs at least 2 rows to compare. Add rows.")
+        sample = x[ops.permutation(len(x), x.device, generator)[:_MOST_ROWS]].cpu()
+        placing, judging = sample[::2], sample[1::2]
+        landmarks = Units(similarity=similarity).centers(Rows(placing, placing), _LANDMARKS, generator).float()
+        radius = float(cls(landmarks, 1.0, similarity)(judging).quantile(_SHARE_INSIDE))
+        # The farthest of a few rows is nearer than the next one is likely to be.
+        return cls(landmarks, max(radius * (1 + 4 / len(judging)), _LEAST_RADIUS), similarity)
+
+    @torch.no_grad()
+    def __call__(self, x: Tensor) -> Tensor:
+        """(N,) in float64, on the CPU. Larger is stranger, and above 1 is outside the training rows."""
+        x = checks.as_floats("x", x)
+        units, landmarks = Units(similarity=self.similarity), self.landmarks.double()
+        nearest = landmarks.new_empty(len(x))
+        for tile in ops.row_tiles(len(x), max(landmarks.shape), landmarks.device):
+            nearest[tile] = units.shared(x[tile].cpu().double(), landmarks).amin(1)
+        return (nearest if self.similarity else nearest.sqrt_()).div_(self.radius)

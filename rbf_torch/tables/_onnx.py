@@ -1,0 +1,133 @@
+"""A table's model as an ONNX graph, from the table's own numbers to the prediction."""
+
+import copy
+import json
+import logging
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rbf_torch import ops
+from rbf_torch.errors import InputError
+from rbf_torch.fitting import Calibration
+from rbf_torch.nn import ColumnWarp, Interpolant, NearestNeighbors, RBFNetwork
+from rbf_torch.tables._features import FARTHEST, NumberColumn, StringColumn, TextColumn
+from rbf_torch.tables._target import Classes, Values
+
+if TYPE_CHECKING:
+    from rbf_torch.tables._model import TableModel
+
+_SPARE_NEIGHBORS = 32
+
+
+def as_onnx(model: "TableModel") -> bytes:
+    """The input `x` is float64 (N, columns), where NaN is a gap and a category is its number from 0."""
+    if isinstance(model.features[0], StringColumn):
+        raise InputError("ONNX has no distance between strings, so this model cannot be exported. Use predict.")
+    try:
+        import onnx
+        from onnxscript import optimizer
+    except ImportError as error:
+        raise InputError("Exporting needs two more packages. Run: pip install onnx onnxscript") from error
+
+    classes = model.target if isinstance(model.target, Classes) else None
+    log = logging.getLogger("torch.onnx")
+    level = log.level
+    try:
+        log.setLevel(logging.ERROR)  # it speaks of torchvision and of its own internals
+        with warnings.catch_warnings(action="ignore"), torch.enable_grad():
+            program: Any = torch.onnx.export(
+                _WholeModel(model).eval(),
+                (torch.zeros(2, len(model.features), dtype=torch.float64),),
+                input_names=["x"],
+                output_names=["class_number", "probabilities"] if classes else ["prediction"],
+                dynamic_shapes=[{0: torch.export.Dim("rows")}],
+                optimize=False,  # its rewrites would drop a scale that is nearly 1, or a mean that is nearly 0
+                verbose=False,
+            )
+    finally:
+        log.setLevel(level)
+    optimizer.inline(program.model)
+    optimizer.fold_constants(program.model, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(program.model)
+    proto = program.model_proto
+    for node in proto.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this machine
+    about = {
+        "columns": [feature.name for feature in model.features],
+        "categories": {f.name: f.categories for f in model.features if isinstance(f, TextColumn)},
+    }
+    if classes:
+        about["labels"] = classes.labels
+        labels = onnx.numpy_helper.from_array(classes.decode(np.eye(classes.width)), "labels")
+        proto.graph.initializer.append(labels)
+        proto.graph.node.append(onnx.helper.make_node("Gather", ["labels", "class_number"], ["prediction"]))
+        proto.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("prediction", labels.data_type, ["rows"]))
+    onnx.helper.set_model_props(proto, {name: json.dumps(value) for name, value in about.items()})
+    return proto.SerializeToString()
+
+
+class _WholeModel(nn.Module):
+    """Without loops over tiles or branches on values, which a graph cannot hold."""
+
+    def __init__(self, model: "TableModel") -> None:
+        super().__init__()
+        self.network, self.warp = copy.deepcopy(model.network).cpu(), copy.deepcopy(model.warp)
+        self.target, self.calibration = model.target, model.calibration or Calibration()
+        # For each input: its column, and then its category, or −1 and its fill, mean and scale.
+        inputs = [
+            (column, *fields)
+            for column, feature in enumerate(model.features)
+            for fields in (
+                [(-1, feature.fill, feature.mean, feature.scale)]
+                if isinstance(feature, NumberColumn)
+                else [(category, _gap_number(feature), 0, 1) for category in range(feature.width)]  # type: ignore[union-attr]
+            )
+        ]
+        columns, self.codes, self.fills, self.means, self.scales = torch.tensor(inputs, dtype=torch.float64).mT.clone()
+        self.columns = columns.long()
+        if isinstance(self.target, Values):
+            # As tensors, because the exporter rounds Python's numbers to float32.
+            self.to_units = torch.tensor([self.target.scale, self.target.mean], dtype=torch.float64)
+
+    def forward(self, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        x = x.index_select(1, self.columns)
+        x = torch.where(x == x, x, self.fills)
+        scaled = ((x - self.means) / self.scales).clamp(-FARTHEST, FARTHEST)
+        x = torch.where(self.codes < 0, scaled, (x == self.codes).double())
+        outputs = _outputs(self.network, x if self.warp is None else _warped(self.warp.cpu(), x)).double()
+        if isinstance(self.target, Values):
+            return outputs[:, 0] * self.to_units[0] + self.to_units[1]
+        return outputs.argmax(1), self.calibration(outputs)
+
+
+def _gap_number(feature: TextColumn) -> int:
+    return feature.categories.index("") if "" in feature.categories else -1
+
+
+def _warped(warp: ColumnWarp, x: Tensor) -> Tensor:
+    """As a sum of ramps, since ONNX cannot search a sorted list."""
+    lengths = warp.knots[:, 1:] - warp.knots[:, :-1]
+    is_piece = lengths > 0
+
+    def heights(points: Tensor) -> Tensor:
+        ramps = (points.to(lengths.dtype)[..., None] - warp.knots[:, :-1]) / torch.where(is_piece, lengths, 1.0)
+        return (ramps.clamp(0, 1) * warp.log_rises.exp() * is_piece).sum(-1)
+
+    return heights(x) - (heights(warp.knots.mT) * warp.masses.mT).sum(0)
+
+
+def _outputs(network: RBFNetwork, x: Tensor) -> Tensor:
+    if isinstance(network, NearestNeighbors):
+        mu = network.layer.mu
+        count = min(network.k + _SPARE_NEIGHBORS, len(mu))
+        shortlist = ops.squared_distances(x, mu).topk(count, largest=False).indices.sort().values
+        r2, places = (mu[shortlist] - x[:, None]).square().sum(-1).topk(network.k, largest=False)
+        weights = torch.exp(network.layer.gamma * (r2[:, :1] - r2)) if network.weighted else torch.ones_like(r2)
+        return (weights[..., None] * network.beta[shortlist.gather(1, places)]).sum(1) / weights.sum(1, keepdim=True)
+    outputs = RBFNetwork.forward(network, x)
+    has_tail = isinstance(network, Interpolant) and network.degree >= 0
+    return outputs + network.monomials(x) @ network.tail if has_tail else outputs  # type: ignore[operator]

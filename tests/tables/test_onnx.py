@@ -1,0 +1,53 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from samples import houses
+
+import rbf_torch as rbf
+from rbf_torch.tables import TableModel, prepare
+
+STORED = Path(__file__).parent / "stored"
+
+
+def run_exported(model, frame, path):
+    """As a user would, from the file and its metadata alone."""
+    model.export(path)
+    session = onnxruntime.InferenceSession(path)
+    about = {name: json.loads(value) for name, value in session.get_modelmeta().custom_metadata_map.items()}
+    numbered = frame.assign(**{name: pd.Index(of).get_indexer(frame[name]) for name, of in about["categories"].items()})
+    return session.run(None, {"x": numbered[about["columns"]].to_numpy(float)})
+
+
+def test_scaling_gaps_categories_and_a_warp_are_inside_the_graph(tmp_path):
+    train, test = (houses(200, seed).assign(area=lambda frame: frame["area"] + 1e9) for seed in (0, 1))
+    test.loc[0, "town"] = "new"
+    table = prepare(train, "price")
+    warp = rbf.ColumnWarp(4, dtype=torch.float64).initialize(table.x)
+    layer = rbf.RBFLayer(4, 16, widths="center_feature", projection=True).initialize(warp.transform(table.x))
+    network = rbf.RBFNetwork(layer, 1)
+    rbf.fit_ridge(network, warp.transform(table.x), table.y, alpha=0.1)
+    model = TableModel.for_table(table, network, warp)
+    with pytest.warns(rbf.RBFWarning, match="never saw"):
+        expected = model.predict(test)
+    assert run_exported(model, test, tmp_path / "m.onnx")[0] == pytest.approx(expected, abs=0.1)
+    assert str(Path(rbf.__file__).parent).encode() not in (tmp_path / "m.onnx").read_bytes()
+
+
+def test_a_classifier_gives_its_labels_and_probabilities(tmp_path):
+    train, test = (houses(200, seed).eval("price = price > 1e5") for seed in (0, 1))
+    table = prepare(train.assign(price=np.where(train["price"], "élevé", "007")), "price")
+    network = rbf.nearest_neighbors(table.x, table.y, k=4, task="classification")
+    model = TableModel.for_table(table, network, calibration=rbf.Calibration(2.0, 0.5, [1.0, 3.0]))
+    labels, probabilities = run_exported(model, test, tmp_path / "m.onnx")
+    assert labels.tolist() == model.predict(test).tolist()
+    assert probabilities == pytest.approx(model.predict_proba(test).to_numpy(), abs=1e-6)
+
+
+def test_a_model_of_strings_is_refused(tmp_path):
+    with pytest.raises(rbf.InputError, match="no distance between strings"):
+        TableModel.load(STORED / "format-1-strings.rbf").export(tmp_path / "m.onnx")
