@@ -18,6 +18,8 @@ def undisturbed(model: nn.Module, *, evaluating: bool = False) -> Iterator[None]
         for name, buffer in module.named_buffers(recurse=False, remove_duplicate=False)
         if not nn.parameter.is_lazy(buffer)
     ]
+    norms: list[Any] = [module for module in model.modules() if hasattr(module, "reset_running_stats")]
+    lazy_norms = [norm for norm in norms if nn.parameter.is_lazy(norm.running_mean)]
     try:
         # Batch norms write their statistics into the copies.
         copies = {id(buffer): buffer.clone() for buffer in model.buffers() if not nn.parameter.is_lazy(buffer)}
@@ -32,6 +34,9 @@ def undisturbed(model: nn.Module, *, evaluating: bool = False) -> Iterator[None]
             setattr(module, name, buffer)
         for module, training in modes:
             module.training = training
+        for norm in lazy_norms:
+            if not nn.parameter.is_lazy(norm.running_mean):
+                norm.reset_running_stats()
 
 
 def as_input(model: nn.Module, x: Any) -> Any:

@@ -79,7 +79,7 @@ def initialize(
             name = waiting.pop(layer)
             undo.callback(layer.load_state_dict, copy.deepcopy(layer.state_dict()))
             try:
-                layer.initialize(torch.cat(rows), centers=centers, generator=generator)
+                layer.initialize(rows[0] if len(rows) == 1 else torch.cat(rows), centers=centers, generator=generator)
             except InputError as error:
                 raise InputError(f"Layer {name} cannot be set from the activations that reach it: {error}") from error
         undo.pop_all()
@@ -108,7 +108,7 @@ def _next_layer(
         layer.require_width(x)
         if x.numel() and first in (None, layer):
             first = layer
-            parts.append(checks.as_floats("x", x).reshape(-1, layer.in_features))
+            parts.append(checks.as_floats("x", x).reshape(-1, layer.in_features).contiguous())
             raise _Reached
 
     with ExitStack() as hooks:

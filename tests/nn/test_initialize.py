@@ -58,6 +58,11 @@ def test_activations_are_those_of_the_present_mode_and_statistics_stay(device, t
     assert front[0].running_mean is running_mean
 
 
+def test_a_lazy_batch_norm_starts_training_without_statistics():
+    model = rbf.initialize(nn.Sequential(nn.LazyBatchNorm1d(), RBFLayer(3, 2)), 5 + torch.randn(50, 3))
+    assert_untouched(model[0], nn.BatchNorm1d(3))
+
+
 def test_an_error_names_the_layer_and_leaves_the_whole_model(device):
     model = nn.Sequential(nn.BatchNorm1d(3), RBFLayer(3, 4), nn.Dropout().eval(), RBFLayer(4, 50)).to(device)
     before = copy.deepcopy(model)
