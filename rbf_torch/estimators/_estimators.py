@@ -1,5 +1,6 @@
 """The classifier and the regressor."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -52,6 +53,8 @@ class _Estimator(TorchEstimator):
             if name not in ("random_state", "class_weight")
         }
         settings = recipe.Settings(**options, seed=self._seed())
+        if len(x) < (settings.neighbors or 0) <= weights.sum():  # there were enough rows until copies were merged
+            settings = replace(settings, neighbors=len(x))
         with isolated(self.device) as device:
             rows, targets = checks.as_tensor("X", x), checks.as_tensor("y", y)
             result = recipe.fit(rows, targets, settings, n_classes=n_classes, sample_weight=as_tensor_or_none(weights))
@@ -108,6 +111,10 @@ class RBFRegressor(RegressorMixin, _Estimator):
         x, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, multi_output=True, ensure_min_samples=2)
         y = checks.as_targets(np.asarray(dense(y), dtype=np.float64), x.shape[0]).numpy()
         x, y, weights = _repeats.observations(*weighted_rows(sample_weight, dense(x), y))
+        if len(x) < 2:
+            raise InputError(
+                "X has one distinct row of any weight. Add rows, or give more of them a weight above zero."
+            )
         mean, scale = _mean_and_scale(y, weights)
         self._fit(x, (y - mean) / scale, weights, None)
         self.y_mean_, self.y_scale_ = mean, scale

@@ -133,7 +133,8 @@ def interpolant(
 
     repeats = trouble = None
     if len(merged) < len(rows):
-        repeats = f"{len(rows) - len(merged):,} row(s) repeat an earlier one, so their targets were averaged."
+        count = f"{len(rows) - len(merged):,}" if rows.weights is None else "Some"  # a weight may stand for many
+        repeats = f"{count} row(s) repeat an earlier one, so their targets were averaged."
     if condition > _WORST_CONDITION or not residual <= _TOLERATED_RESIDUAL * float(merged.y.abs().max()):
         trouble = (
             f"The system is ill-conditioned (about {condition:.0e}), and misses a row by {residual:.1g}. "
