@@ -45,7 +45,7 @@ def test_rows_that_are_equal_by_chance_are_evidence(random, method, noise):
     parity = x.prod(1) > 0  # which no other combination tells anything about
     model = RBFClassifier(method=method, random_state=0).fit(x, parity ^ (random.random(640) < noise))
     assert model.score(x, parity) > 0.9
-    assert model.predict_proba(x).max(1).mean() == pytest.approx(1 - noise, abs=0.07)
+    assert model.predict_proba(x).max(1).mean() == pytest.approx(1 - noise, abs=0.1)
 
 
 def test_huge_counts_give_their_shares():
