@@ -1,7 +1,9 @@
 from .errors import InputError as InputError
 from .errors import RBFWarning as RBFWarning
 from .fitting import Calibration as Calibration
+from .fitting import Intervals as Intervals
 from .fitting import LogisticFit as LogisticFit
+from .fitting import Novelty as Novelty
 from .fitting import Refinement as Refinement
 from .fitting import RidgeFit as RidgeFit
 from .fitting import Score as Score

@@ -19,7 +19,7 @@ import psutil
 import torch
 from benchmark_data import Split
 from benchmark_timing import clock, race, seeded
-from benchmark_training import peers, step
+from benchmark_training import intervals, peers, step
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 from sklearn.linear_model import RidgeCV
@@ -209,7 +209,7 @@ def scale(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    benchmarks = {run.__name__: run for run in (peers, step, closed_form, kmeans, neighbors, layer, scale)}
+    benchmarks = {run.__name__: run for run in (peers, intervals, step, closed_form, kmeans, neighbors, layer, scale)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, help="the folder with kin40k, pol, california and letter, as .csv.gz")
     parser.add_argument("--fashion-mnist", type=Path, help="the folder with Fashion-MNIST's four .gz files")

@@ -36,12 +36,28 @@ def fit_auto(device: str, data: Split) -> Fitted:
     result = recipe.fit(x, y, recipe.Settings(method="auto", device=device), n_classes=n_classes)
 
     def predict(x: np.ndarray) -> np.ndarray:
-        rows = torch.from_numpy(x).to(device)
-        outputs = result.network.predict(rows if result.warp is None else result.warp.transform(rows))
+        outputs = result.predict(torch.from_numpy(x).to(device))
         return (outputs.argmax(1) if data.has_classes else outputs[:, 0]).cpu().numpy()
 
     size = sum(tensor.nbytes for part in (result.network, result.warp) if part for tensor in part.state_dict().values())
     return predict, size, f"{result.network.layer.n_centers} centres, {result.method}"
+
+
+def intervals(options: argparse.Namespace) -> None:
+    if options.data is None:
+        print("intervals: skipped, as --data was not given")
+        return
+    for load in (benchmark_data.kin40k, benchmark_data.california):
+        data = load(options.data)
+        x, y, x_test = torch.from_numpy(data.x), torch.from_numpy(targets(data)), torch.from_numpy(data.x_test)
+        result = recipe.fit(x, y, recipe.Settings(method="auto", device=options.device))
+        bounds = rbf.Intervals.fit(result.held_out_outputs.x - result.held_out_outputs.y)
+        errors = (result.predict(x_test) - torch.from_numpy(data.y_test)).abs()
+        novel = (rbf.Novelty.fit(x, generator=seeded())(x_test) > 1).double().mean()
+        print(f"{load.__name__}: {novel:.1%} of the test rows have a novelty above 1")
+        for level in (0.5, 0.9, 0.99):
+            margin = bounds.half_width(level)
+            print(f"  level {level:<5} ±{margin:.3f} covers {(errors <= margin).double().mean():.1%}", flush=True)
 
 
 def fit_svm(data: Split) -> Fitted:

@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 MODEL = ROOT / "tests/tables/stored/format-1-regression.rbf"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def python(*arguments, **options):
@@ -33,12 +34,14 @@ def test_slow_imports_are_loaded_only_where_needed(tmp_path, arguments, expected
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
+    assert (tmp_path / "site/rbf_torch/py.typed").exists()
+    assert list(tmp_path.glob("site/*.dist-info/licenses/LICENSE"))
     program = "import rbf_torch.cli, rbf_torch as rbf; print(rbf.__file__, rbf.RBFLayer(2, 3).n_centers)"
     printed = python("-c", program, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}).stdout
     assert printed == f"{tmp_path / 'site/rbf_torch/__init__.py'} 3\n"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/training.md", "docs/family.md"])
+@pytest.mark.parametrize("page", [str(page.relative_to(ROOT)) for page in PAGES if "```python" in page.read_text("utf-8")])
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)

@@ -4,6 +4,7 @@ from rbf_torch.ops._devices import solving_device, wide_dtype, without_autocast
 from rbf_torch.ops._distances import gaussian, gaussian_of_squared, precise_squared_distances, squared_distances
 from rbf_torch.ops._fused import gaussian_sum
 from rbf_torch.ops._gram import Gram
+from rbf_torch.ops._groups import Group, gathered, summed
 from rbf_torch.ops._nearest import largest_products
 from rbf_torch.ops._neighbors import nearest_rows
 from rbf_torch.ops._products import inner_products
@@ -14,9 +15,11 @@ from rbf_torch.ops._tiles import row_tiles
 
 __all__ = [
     "Gram",
+    "Group",
     "code_points",
     "distinct_rows",
     "draw",
+    "gathered",
     "gaussian",
     "gaussian_of_squared",
     "gaussian_sum",
@@ -31,6 +34,7 @@ __all__ = [
     "squared_distances",
     "strings_of",
     "sum_by_label",
+    "summed",
     "uniform",
     "wide_dtype",
     "without_autocast",

@@ -37,6 +37,9 @@ class Fit:
     held_out_outputs: Rows | None = None  # in place of x, of the model that was fitted without those rows
     scores: Sequence[Score] = ()  # of each M, γ and λ that ridge tried
 
+    def predict(self, x: Tensor) -> Tensor:
+        return Model(self.network, self.warp).predict(x)
+
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C came once there was a model to keep. It is the best so far, and has not seen all rows."""

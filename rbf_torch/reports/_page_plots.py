@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,7 +59,7 @@ def center_map(rows: Tensor, centers: Tensor, of_rows: np.ndarray, of_centers: n
     figure = Figure(figsize=(9, 5.5), layout="constrained")
     axes, has_plane = figure.subplots(), directions.shape[1] == 2
     low, high = np.quantile(of_rows, [0.02, 0.98])
-    styles = [
+    styles: list[dict[str, Any]] = [
         {"s": 9, "alpha": 0.35, "linewidths": 0, "label": "Row"},
         {
             "s": 34 if len(centers) < 300 else 16,
@@ -70,7 +71,7 @@ def center_map(rows: Tensor, centers: Tensor, of_rows: np.ndarray, of_centers: n
     ]
     for points, targets, style in zip((rows, centers), (of_rows, of_centers), styles, strict=True):
         places, targets = ((points[:_MOST_POINTS] - origin) @ directions).numpy(), targets[:_MOST_POINTS]
-        colors = (
+        colors: dict[str, Any] = (
             {"c": [CLASS_COLORS[target % len(CLASS_COLORS)] for target in targets]}
             if classify
             else {"c": targets, "vmin": low, "vmax": high}

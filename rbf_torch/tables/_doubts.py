@@ -72,5 +72,5 @@ class Doubts:
             return None
         name = max(factors, key=lambda name: abs(np.log(factors[name])))
         others = f", and {len(factors) - 1:,} more have changed in size" * (len(factors) > 1)
-        factor = f"{float(f'{factors[name]:.2g}'):,.10g}"
-        return f"Column {name!r} is about {factor} times as large as in training{others}. Check the units."
+        times = f"{float(f'{factors[name]:.2g}'):,.10g}"
+        return f"Column {name!r} is about {times} times as large as in training{others}. Check the units."

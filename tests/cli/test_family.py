@@ -91,7 +91,7 @@ def test_strings_are_classified_from_the_saved_file(run, device, flags, alphabet
 def test_probabilities_are_columns_that_agree_with_the_prediction(run):
     run("fit train.csv --target town -o model --method logistic --centers 16")
     printed = pd.read_csv(StringIO(run("predict model test.csv --probabilities").out))
-    assert printed.columns.tolist() == ["prediction", "probability_A", "probability_B"]
+    assert printed.columns.tolist() == ["prediction", "probability_A", "probability_B", "novelty"]
     assert (printed["probability_A"] + printed["probability_B"]).tolist() == pytest.approx([1] * 200)
     assert (printed["probability_B"] > 0.5).equals(printed["prediction"] == "B")
 
