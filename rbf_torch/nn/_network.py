@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
 from rbf_torch.nn._layer import RBFLayer
 from rbf_torch.nn._similarity_layer import SimilarityLayer
 
@@ -44,14 +45,36 @@ class RBFNetwork(nn.Module):
             return head(layer(x, keep_ratios=True) if head.bias is None and isinstance(layer, RBFLayer) else layer(x))
 
     @torch.no_grad()
-    def predict(self, x: Any) -> Tensor:
-        """`forward` without gradients, in tiles. x may be on any device, and the result joins it there."""
+    def predict(self, x: Any, *, fused: bool | None = None) -> Tensor:
+        """`forward` without gradients, in tiles. x may be on any device, and the result joins it there.
+
+        `fused=True` asks for the Triton kernel, which needs a Gaussian `RBFLayer` in float32 on CUDA, without
+        `normalize`.
+        """
+        if fused:
+            return self._fused_predict(checks.as_tensor("x", x), fused)
         if isinstance(self.layer, SimilarityLayer):
             return self._in_tiles(self, checks.as_items("x", x, may_be_empty=True))
         x = checks.as_tensor("x", x)
         if x.ndim < 2 or x.numel() == 0:
             return self(x.to(self.layer.device)).to(x.device)
         return self._in_tiles(self, x.flatten(end_dim=-2)).unflatten(0, x.shape[:-1])
+
+    def _fused_predict(self, x: Tensor, fused: bool) -> Tensor:
+        layer, bias = self.layer, self.head.bias
+        is_plain = type(self).forward is RBFNetwork.forward and type(layer).forward is RBFLayer.forward
+        if not is_plain or layer.basis != "gaussian" or layer.normalize:
+            raise InputError(
+                "fused=True needs a plain RBFNetwork on an RBFLayer with basis='gaussian' and normalize=False. "
+                "Leave fused out for this model."
+            )
+        layer.require_width(x)
+        rows, geometry = x.reshape(-1, x.shape[-1]), (layer.mu, layer.gamma, layer.projection)
+        outputs = torch.empty(len(rows), self.head.out_features, dtype=layer.dtype, device=x.device)
+        for tile in ops.row_tiles(len(rows), rows.shape[1] + outputs.shape[1], layer.device):
+            part = ops.gaussian_product(rows[tile].to(layer.device), *geometry, self.beta, fused=fused)
+            outputs[tile] = (part if bias is None else part.add_(bias)).to(x.device)
+        return outputs.view(*x.shape[:-1], outputs.shape[1])
 
     def _in_tiles(self, forward: Callable[[Any], Tensor], items: Tensor | list[Any]) -> Tensor:
         weight, is_tensor = self.head.weight, isinstance(items, Tensor)

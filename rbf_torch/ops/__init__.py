@@ -3,6 +3,7 @@
 from rbf_torch.ops._devices import solving_device, wide_dtype, without_autocast
 from rbf_torch.ops._distances import gaussian, gaussian_of_squared, precise_squared_distances, squared_distances
 from rbf_torch.ops._fused import gaussian_sum
+from rbf_torch.ops._gaussian_products import gaussian_product, gaussian_transposed_product
 from rbf_torch.ops._gram import Gram
 from rbf_torch.ops._groups import Group, gathered, summed
 from rbf_torch.ops._nearest import largest_products
@@ -22,7 +23,9 @@ __all__ = [
     "gathered",
     "gaussian",
     "gaussian_of_squared",
+    "gaussian_product",
     "gaussian_sum",
+    "gaussian_transposed_product",
     "inner_products",
     "largest_products",
     "nearest_rows",

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rbf_torch.ops._fusing import kernels_for
 from rbf_torch.ops._products import inner_products
 from rbf_torch.ops._tiles import row_tiles
 
 
-def largest_products(rows: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+def largest_products(rows: Tensor, groups: Tensor, *, fused: bool | None = None) -> tuple[Tensor, Tensor]:
     """For each row and each group of k vectors, the largest inner product and its index.
 
     With suitable vectors, that is the nearest centre by squared or cosine distance. A tie goes to the
@@ -19,10 +20,13 @@ def largest_products(rows: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
     Args:
         rows: (B, N, d).
         groups: (B, R, k, d).
+        fused: True asks for the Triton kernel.
 
     Returns:
         Values and indices, both (B, R, N).
     """
+    if kernels := kernels_for(fused, rows):
+        return kernels.largest_products(rows, groups)
     batch, n_groups, k, _ = groups.shape
     vectors = groups.flatten(1, 2)
     values = rows.new_empty(batch, n_groups, rows.shape[1])

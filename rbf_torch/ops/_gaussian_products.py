@@ -1,0 +1,80 @@
+"""The Gaussian matrix, or its transpose, times a few vectors, without ever holding the matrix."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from rbf_torch.errors import InputError
+from rbf_torch.ops._devices import wide_dtype, without_autocast
+from rbf_torch.ops._distances import LOG2_E, floored_exp2_, lifted
+from rbf_torch.ops._fusing import kernels_for
+from rbf_torch.ops._tiles import row_tiles
+
+
+@torch.no_grad()
+def gaussian_product(
+    x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None, v: Tensor, *, fused: bool | None = None
+) -> Tensor:
+    """`gaussian(x, mu, gamma, projection) @ v` for rows x (N, d) and v (M, k), as (N, k), without gradients.
+
+    Each tile is computed in mu's dtype, and the tiles are summed in float64. The result has the wider of mu's
+    and v's dtypes. `fused=True` asks for the Triton kernel.
+
+    >>> x = torch.tensor([[0.0], [1.0]])
+    >>> gaussian_product(x, x, torch.ones(1, 1), None, torch.tensor([[1.0], [2.0]]))
+    tensor([[1.7358],
+            [2.3679]])
+    """
+    _require_vectors("v", v, len(mu), "centre")
+    kernels = kernels_for(fused, mu)
+    multiply = _exponentials_times if kernels is None else kernels.exponentials_times
+    outputs = v.new_empty(len(x), v.shape[1], dtype=torch.promote_types(mu.dtype, v.dtype))
+    with without_autocast(mu.device):
+        v = v.to(mu.dtype)
+        for tile, rows, coefficients in _lifted_tiles(x, mu, gamma, projection, v.shape[1]):
+            outputs[tile] = multiply(rows, coefficients, v)
+    return outputs
+
+
+@torch.no_grad()
+def gaussian_transposed_product(
+    x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None, w: Tensor, *, fused: bool | None = None
+) -> Tensor:
+    """`gaussian(x, mu, gamma, projection).T @ w` for w (N, k), as (M, k). The rest is as in `gaussian_product`.
+
+    >>> x = torch.tensor([[0.0], [1.0]])
+    >>> gaussian_transposed_product(x, x[:1], torch.ones(1, 1), None, torch.tensor([[1.0], [2.0]]))
+    tensor([[1.7358]])
+    """
+    _require_vectors("w", w, len(x), "row")
+    kernels = kernels_for(fused, mu)
+    multiply = _exponentials_times if kernels is None else kernels.exponentials_times
+    sums = w.new_zeros(len(mu), w.shape[1], dtype=wide_dtype(mu.device))
+    with without_autocast(mu.device):
+        for tile, rows, coefficients in _lifted_tiles(x, mu, gamma, projection, w.shape[1]):
+            sums += multiply(coefficients, rows, w[tile].to(mu.dtype))
+    return sums.to(torch.promote_types(mu.dtype, w.dtype))
+
+
+def _require_vectors(name: str, vectors: Tensor, length: int, item: str) -> None:
+    if vectors.ndim != 2 or len(vectors) != length:
+        raise InputError(f"{name} must have shape ({length}, k), one line for each {item}, not {tuple(vectors.shape)}.")
+
+
+def _lifted_tiles(
+    x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None, n_vectors: int
+) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Rows and coefficients whose products are log₂ of the Gaussians, so that no copy of all of x is made."""
+    for tile in row_tiles(len(x), x.shape[1] + n_vectors, mu.device):
+        yield tile, *lifted(x[tile], mu, gamma * -LOG2_E, projection)
+
+
+def _exponentials_times(a: Tensor, b: Tensor, v: Tensor) -> Tensor:
+    """2^(a·bᵀ) @ v for a (n, D), b (m, D) and v (m, k), in the device's most precise dtype."""
+    sums = v.new_zeros(len(a), v.shape[1], dtype=wide_dtype(v.device))
+    for start in range(0, len(b), 2048):
+        block = slice(start, start + 2048)
+        for tile in row_tiles(len(a), 8 * len(b[block]), a.device):
+            sums[tile] += floored_exp2_(a[tile] @ b[block].mT) @ v[block]
+    return sums
