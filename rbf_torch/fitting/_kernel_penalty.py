@@ -1,12 +1,11 @@
 """What `penalty="kernel"` needs of a network: the similarities K among its own centres."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
+from rbf_torch import ops
 from rbf_torch.errors import InputError
-from rbf_torch.fitting._streams import Batches, activations
+from rbf_torch.fitting._shards import Shard, in_order_of_centers
 from rbf_torch.nn import RBFLayer, RBFNetwork, SimilarityLayer, basis_of
 from rbf_torch.solvers import KernelPath
 
@@ -31,12 +30,24 @@ def kernel_sign(layer: RBFLayer | SimilarityLayer) -> int:
     return basis_of(layer.basis).sign if isinstance(layer, RBFLayer) else 1
 
 
-def full_kernel_path(network: RBFNetwork, batches: Batches, x: Any, stored_dtype: torch.dtype) -> KernelPath | None:
-    """The square system of a float64 network, if its centres are the rows x, in their order."""
+def full_kernel_path(network: RBFNetwork, stored: RBFNetwork, shard: Shard) -> KernelPath | None:
+    """The square system of a float64 copy of the stored network, if its centres are the rows, in their order.
+
+    Ranks exchange their rows, which may come in any order, and each builds the whole system.
+    """
+    group = shard.group
+    if group is not None:
+        rows = shard.joined(network)
+        if isinstance(stored.layer, RBFLayer):
+            rows = in_order_of_centers(rows, stored) or rows
+        shard = Shard([(rows.x, rows.y, rows.weights)])
+    with ops.together(group):
+        return _square_system(network, shard, stored.head.weight.dtype)
+
+
+def _square_system(network: RBFNetwork, shard: Shard, stored_dtype: torch.dtype) -> KernelPath | None:
     layer = network.layer
-    if len(x) != layer.n_centers:
-        return None
-    items, tiles = zip(*activations(network, batches), strict=True)
+    items, tiles = zip(*shard.activations(network), strict=True)
     kernel = torch.cat([tile.x for tile in tiles])
     if isinstance(layer, RBFLayer):
         if not torch.equal(torch.cat(items).to(stored_dtype), layer.mu.to(stored_dtype)):

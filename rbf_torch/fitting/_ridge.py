@@ -1,6 +1,6 @@
 """The closed-form fit of a network's head."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,8 @@ from rbf_torch import checks, ops
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting._kernel_penalty import center_kernel, full_kernel_path, kernel_sign
 from rbf_torch.fitting._rows import Rows
-from rbf_torch.fitting._streams import Batches, BehindBackbone, activations, as_batches, in_float64, warn_of_rounding
+from rbf_torch.fitting._shards import Shard, require_same
+from rbf_torch.fitting._streams import BehindBackbone, as_batches, in_float64, warn_of_rounding
 from rbf_torch.nn import RBFLayer, RBFNetwork
 from rbf_torch.solvers import KernelPath, NormalEquations, RidgePath, require_memory
 
@@ -34,6 +35,7 @@ def fit_ridge(
     sample_weight: Tensor | None = None,
     cv: str = "auto",
     backbone: nn.Module | None = None,
+    group: ops.Group = None,
 ) -> RidgeFit:
     """Set the head to β = (ZᵀZ + λI)⁻¹Zᵀy, where Z = layer(x) and the bias is not penalised.
 
@@ -53,6 +55,8 @@ def fit_ridge(
             cross-validation, which needs none. "auto" takes "loo" where it is cheap or rows are few.
         backbone: A module that x goes through first, so x may be images or token ids. It runs in evaluation
             mode, and keeps its modes, statistics and weights.
+        group: A process group. Each rank passes the same network and its own rows, which may be none. All get
+            the same head and result, or all raise and keep their head. None is this process alone.
 
     >>> from rbf_torch import RBFLayer
     >>> x = torch.linspace(-3, 3, 200)[:, None]
@@ -62,32 +66,38 @@ def fit_ridge(
     >>> (network.predict(x) - x.sin()).abs().max().item() < 0.05
     True
     """
-    checks.require_alpha(alpha)
-    checks.require_choice("cv", cv, ["auto", "loo", "gcv"])
-    checks.require_choice("penalty", penalty, ["l2", "kernel"])
     head = network.head
-    require_memory(head.in_features, head.out_features, head.weight.device)
-    batches = as_batches(x, y, sample_weight, for_backbone=backbone is not None)
-    one_shot = isinstance(batches, Iterator)
-    if cv == "loo" and one_shot:
-        raise InputError(
-            "cv='loo' reads the batches twice, and an iterator can be read once. Pass a list or a DataLoader."
-        )
-    if backbone is not None:
-        batches = BehindBackbone(backbone, batches, network.layer)
+    with ops.together(group):
+        checks.require_alpha(alpha)
+        checks.require_choice("cv", cv, ["auto", "loo", "gcv"])
+        checks.require_choice("penalty", penalty, ["l2", "kernel"])
+        require_memory(head.in_features, head.out_features, head.weight.device)
+        batches = as_batches(x, y, sample_weight, for_backbone=backbone is not None)
+        one_shot = isinstance(batches, Iterator)
+        n_rows = len(x) if (y is not None and isinstance(x, Sized)) or (isinstance(x, list) and not x) else None
+        if cv == "loo" and one_shot:
+            raise InputError(
+                "cv='loo' reads the batches twice, and an iterator can be read once. Pass a list or a DataLoader."
+            )
+        if backbone is not None:
+            batches = BehindBackbone(backbone, batches, network.layer)
+    asked = alpha if isinstance(alpha, str) else _as_alphas(alpha).tolist()
+    require_same(network, {"alpha": asked, "penalty": penalty, "cv": cv}, group)
+    one_shots, counts = zip(*ops.gathered((one_shot, n_rows), group), strict=True)
+    shard = Shard(batches, group, any(one_shots))
 
     with torch.no_grad(), ops.without_autocast(head.weight.device):
         # K's small eigenvalues are divided by, and would be all rounding in float32.
         solved = in_float64(network) if penalty == "kernel" else network
         path: KernelPath | RidgePath | None = None
-        if penalty == "kernel" and y is not None:
-            path = full_kernel_path(solved, batches, x, head.weight.dtype)
+        if penalty == "kernel" and None not in counts and sum(counts) == head.in_features:
+            path = full_kernel_path(solved, network, shard)
         if path is None:
-            path, probes = factorize(solved, batches, penalty)
+            path, probes = factorize(solved, shard, penalty)
         else:
             probes = getattr(network.layer, "mu", head.weight[:0])[:: 1 + head.in_features // 256]
-        fit = _choose_alpha(solved, batches, path, alphas_to_score(alpha, path, head.weight.dtype), cv, one_shot)
-        set_head(network, path, fit.alphas.new_tensor(fit.alpha))
+        fit = _choose_alpha(solved, shard, path, alphas_to_score(alpha, path, head.weight.dtype), cv)
+        set_head(network, path, fit.alphas.new_tensor(fit.alpha), group)
         spread = float(path.y_squares / (path.total_weight * head.out_features)) ** 0.5
         cures = "Use float64 (network.double(), then fit again), a smaller gamma or a larger alpha."
         warn_of_rounding(network, probes, spread, cures)
@@ -106,52 +116,59 @@ def fit_ridge(
 @torch.no_grad()
 def cross_validated_alpha(network: RBFNetwork, rows: Rows) -> float:
     """The λ that `fit_ridge` would choose. It leaves the head as it is, and does not warn."""
-    batches = [(rows.x, rows.y, rows.weights)]
+    shard = Shard([(rows.x, rows.y, rows.weights)])
     with ops.without_autocast(network.head.weight.device):
-        path, _ = factorize(network, batches)
-        return _choose_alpha(network, batches, path, path.alphas(network.head.weight.dtype)).alpha
+        path, _ = factorize(network, shard)
+        return _choose_alpha(network, shard, path, path.alphas(network.head.weight.dtype)).alpha
 
 
 @torch.no_grad()
 def left_out_outputs(network: RBFNetwork, rows: Rows, alpha: float, penalty: str) -> Tensor:
     """The outputs (N, out) at each row, of a ridge head that is fitted on all the others."""
-    batches = [(rows.x, rows.y, rows.weights)]
-    path, _ = factorize(network, batches, penalty)
+    shard = Shard([(rows.x, rows.y, rows.weights)])
+    path, _ = factorize(network, shard, penalty)
     alphas = alphas_to_score(alpha, path, network.layer.dtype)
-    tiles = activations(network, batches)
+    tiles = shard.activations(network)
     return torch.cat([path.leave_one_out(tile.x, tile.y, tile.weights, alphas)[:, 0] for _, tile in tiles])
 
 
-def set_head(network: RBFNetwork, path: RidgePath | KernelPath, alpha: Tensor) -> None:
-    head, (beta, bias) = network.head, path.solve(alpha[None])
+def set_head(network: RBFNetwork, path: RidgePath | KernelPath, alpha: Tensor, group: ops.Group = None) -> None:
+    beta, bias = path.solve(alpha[None])
     if isinstance(path, KernelPath):
         beta = beta * kernel_sign(network.layer)
-    head.weight.copy_(beta[:, 0].mT.to(head.weight.dtype))
+    write_head(network, beta[:, 0], bias[0], group)
+
+
+def write_head(network: RBFNetwork, beta: Tensor, bias: Tensor, group: ops.Group = None) -> None:
+    """Every rank gets the first one's β (M, out) and b (out,)."""
+    head, solution = network.head, ops.from_first_rank(torch.cat([beta, bias[None]]), group)
+    ops.gathered(None, group)  # a sender does not learn that a receiver has died
+    head.weight.copy_(solution[:-1].mT.to(head.weight.dtype))
     if head.bias is not None:
-        head.bias.copy_(bias[0].to(head.bias.dtype))
+        head.bias.copy_(solution[-1].to(head.bias.dtype))
 
 
 def alphas_to_score(
     alpha: float | str | Sequence[float] | Tensor, path: RidgePath | KernelPath, dtype: torch.dtype
 ) -> Tensor:
-    if isinstance(alpha, str):
-        return path.alphas(dtype)
-    return torch.as_tensor(alpha, dtype=torch.float64, device="cpu").flatten().unique().to(path.vectors.device)
+    return path.alphas(dtype) if isinstance(alpha, str) else _as_alphas(alpha).to(path.vectors.device)
+
+
+def _as_alphas(alpha: float | Sequence[float] | Tensor) -> Tensor:
+    return torch.as_tensor(alpha, dtype=torch.float64, device="cpu").flatten().unique()
 
 
 def _choose_alpha(
-    network: RBFNetwork,
-    batches: Batches,
-    path: RidgePath | KernelPath,
-    alphas: Tensor,
-    cv: str = "auto",
-    one_shot: bool = False,
+    network: RBFNetwork, shard: Shard, path: RidgePath | KernelPath, alphas: Tensor, cv: str = "auto"
 ) -> RidgeFit:
+    if shard.group is not None:
+        alphas = alphas.new_tensor(ops.gathered(alphas.tolist(), shard.group)[0])
     if isinstance(path, KernelPath):
         cv, errors = "loo", path.leave_one_out_errors(alphas)
     else:
-        cv = _choose_cv(path, one_shot, choosing=len(alphas) > 1) if cv == "auto" else cv
-        errors = _errors(network, batches, path, alphas, cv)
+        cv = _choose_cv(path, shard.one_shot, choosing=len(alphas) > 1) if cv == "auto" else cv
+        errors = _errors(network, shard, path, alphas, cv)
+    errors = ops.from_first_rank(errors, shard.group)
     return RidgeFit(float(alphas[errors.argmin()]), alphas, errors, cv)
 
 
@@ -168,26 +185,31 @@ def _choose_cv(path: RidgePath, one_shot: bool, *, choosing: bool) -> str:
     return "loo" if (few_rows or cheap) and not one_shot else "gcv"
 
 
-def factorize(network: RBFNetwork, batches: Batches, penalty: str = "l2") -> tuple[RidgePath, Tensor]:
+def factorize(network: RBFNetwork, shard: Shard, penalty: str = "l2") -> tuple[RidgePath, Tensor]:
     """The factorised system, and for an `RBFLayer` some rows from all over the data to check the result on."""
     head, layer = network.head, network.layer
-    kernel = center_kernel(layer) if penalty == "kernel" else None
-    equations = NormalEquations(
-        head.in_features, head.out_features, layer.device, bias=head.bias is not None, penalty=kernel
-    )
+    with ops.together(shard.group):
+        kernel = center_kernel(layer) if penalty == "kernel" else None
+        equations = NormalEquations(
+            head.in_features, head.out_features, layer.device, bias=head.bias is not None, penalty=kernel
+        )
+    equations.share_whitening(shard.group)
     probes = getattr(layer, "mu", head.weight)[:0]
-    for x, tile in activations(network, batches):
-        equations.add(tile.x, tile.y, tile.weights)
-        if isinstance(layer, RBFLayer):
-            probes = torch.cat([probes[:: 1 + len(probes) // 256], x[:: 1 + len(x) // 64].to(probes.dtype)])
-    return equations.factorize(), probes
+    with ops.together(shard.group):
+        for x, tile in shard.activations(network):
+            equations.add(tile.x, tile.y, tile.weights)
+            if isinstance(layer, RBFLayer):
+                probes = torch.cat([probes[:: 1 + len(probes) // 256], x[:: 1 + len(x) // 64].to(probes.dtype)])
+    shard.total_rows()
+    return equations.factorize(shard.group), probes
 
 
-def _errors(network: RBFNetwork, batches: Batches, path: RidgePath, alphas: Tensor, cv: str) -> Tensor:
+def _errors(network: RBFNetwork, shard: Shard, path: RidgePath, alphas: Tensor, cv: str) -> Tensor:
     if cv == "gcv":
         return path.generalized_errors(alphas)
     totals = torch.zeros_like(alphas)
-    for _, tile in activations(network, batches, len(alphas) * network.head.out_features):
-        predictions = path.leave_one_out(tile.x, tile.y, tile.weights, alphas)
-        totals += tile.total((predictions - tile.y.to(alphas.device)[:, None]).square_().mean(-1))
-    return totals / path.total_weight
+    with ops.together(shard.group):
+        for _, tile in shard.activations(network, len(alphas) * network.head.out_features):
+            predictions = path.leave_one_out(tile.x, tile.y, tile.weights, alphas)
+            totals += tile.total((predictions - tile.y.to(alphas.device)[:, None]).square_().mean(-1))
+    return ops.summed(totals, shard.group) / path.total_weight

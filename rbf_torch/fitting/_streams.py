@@ -1,7 +1,7 @@
 """A caller's rows or batches as checked tiles of a layer's activations."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, TypeVar
 
 import torch
@@ -20,6 +20,10 @@ _MOST_KEPT_FEATURES = 2**24  # numbers
 
 
 def as_batches(x: Any, y: Any, sample_weight: Tensor | None, *, for_backbone: bool = False) -> Batches:
+    if y is not None and isinstance(x, Sized) and getattr(x, "shape", None) != () and len(x) == 0:
+        if n_targets := checks.as_tensor("y", y).numel():
+            raise InputError(f"x has no rows but y has {n_targets} value(s). Give one target for each row.")
+        return []
     if y is not None and for_backbone:
         x, y = checks.as_items("x", x), checks.as_tensor("y", y)
         checks.as_targets(y, len(x))
@@ -66,20 +70,32 @@ class BehindBackbone:
 
 def activations(network: RBFNetwork, batches: Batches, width: int = 0) -> Iterator[tuple[Any, Rows]]:
     """Tiles of items, each with rows whose x is their activations, for work that makes `width` numbers from each."""
-    layer, device, seen = network.layer, network.layer.device, 0
-    n_outputs = network.head.out_features
+    is_empty = True
+    for rows in checked_batches(network, batches):
+        is_empty = False
+        yield from tile_activations(network.layer, rows, width)
+    if is_empty:
+        raise InputError("x has no rows. Give it at least one.")
+
+
+def checked_batches(network: RBFNetwork, batches: Batches) -> Iterator[Rows]:
+    """Each batch that has rows. Its x holds the layer's items, which may be a list."""
+    n_outputs, seen = network.head.out_features, 0
     for batch in _with_rows(batches):
-        x = _checked_items(layer, batch[0], seen)
+        x = _checked_items(network.layer, batch[0], seen)
         y = checks.as_targets(_one_hot_if_classes(batch[1], n_outputs), len(x), n_outputs, first_row=seen)
         weights = (
             None if len(batch) == 2 or batch[2] is None else checks.as_weights(batch[2], (len(x),), first_row=seen)
         )
-        for tile in ops.row_tiles(len(x), max(width, layer.n_centers, *getattr(x, "shape", ())[1:]), device):
-            items = x[tile].to(device) if isinstance(x, Tensor) else x[tile]
-            yield items, Rows(layer(items), y[tile].to(device), None if weights is None else weights[tile].to(device))
+        yield Rows(x, y, weights)
         seen += len(x)
-    if seen == 0:
-        raise InputError("x has no rows. Give it at least one.")
+
+
+def tile_activations(layer: RBFLayer | SimilarityLayer, rows: Rows, width: int = 0) -> Iterator[tuple[Any, Rows]]:
+    x, weights, device = rows.x, rows.weights, layer.device
+    for tile in ops.row_tiles(len(x), max(width, layer.n_centers, *getattr(x, "shape", ())[1:]), device):
+        items = x[tile].to(device) if isinstance(x, Tensor) else x[tile]
+        yield items, Rows(layer(items), rows.y[tile].to(device), None if weights is None else weights[tile].to(device))
 
 
 def in_float64(module: Module) -> Module:

@@ -1,5 +1,6 @@
 """Tensor primitives. Tiling and the paths tuned for one device are private to this floor."""
 
+from rbf_torch.ops._agreement import from_first_rank, together
 from rbf_torch.ops._devices import solving_device, wide_dtype, without_autocast
 from rbf_torch.ops._distances import gaussian, gaussian_of_squared, precise_squared_distances, squared_distances
 from rbf_torch.ops._fused import gaussian_sum
@@ -20,6 +21,7 @@ __all__ = [
     "code_points",
     "distinct_rows",
     "draw",
+    "from_first_rank",
     "gathered",
     "gaussian",
     "gaussian_of_squared",
@@ -38,6 +40,7 @@ __all__ = [
     "strings_of",
     "sum_by_label",
     "summed",
+    "together",
     "uniform",
     "wide_dtype",
     "without_autocast",

@@ -12,6 +12,7 @@ from rbf_torch.errors import InputError
 _EPSILON = torch.finfo(torch.float64).eps
 # Square float64 matrices alive at once: the sums, their centred copy, the eigenvectors and LAPACK's two.
 _MATRICES_TO_FACTORISE = 5
+_ROWS_IN_A_MESSAGE = 64
 _ALPHAS_PER_DECADE = 4
 _TOLERATED_ROUNDING = 1e-4  # of the targets' spread
 
@@ -172,8 +173,31 @@ class NormalEquations:
             self._shift[-1] = 0
         rows -= self._shift
 
-    def factorize(self) -> RidgePath:
+    def share_whitening(self, group: ops.Group) -> None:
+        """Before any row is added: unlike machines may find other eigenvectors of the same penalty."""
+        if self._whitening is not None:
+            self._whitening = ops.from_first_rank(self._whitening, group)
+
+    def _sum_over_ranks(self, sums: Tensor, group: ops.Group) -> None:
+        """In place. Each rank's sums are first moved from its own shift to the mean of all rows."""
+        own_shift = torch.zeros_like(sums[-1]) if self._shift is None else self._shift
+        totals = ops.summed(torch.cat([sums[-1] + sums[-1, -1] * own_shift, self._squared_weights[None]]), group)
+        self._squared_weights = totals[-1]
+        if self._bias and totals[-2] != 0:
+            self._shift = totals[:-1] / totals[-2]
+            self._shift[-1] = 0
+            move = own_shift - self._shift
+            sums.addr_(move, sums[-1].clone()).addr_(sums[:, -1].clone(), move)
+        for start in range(0, len(sums), _ROWS_IN_A_MESSAGE):  # only the lower triangle travels
+            stop = start + _ROWS_IN_A_MESSAGE
+            panel = ops.summed(sums[start:stop, :stop].clone(), group)
+            sums[start:stop, :stop], sums[:start, start:stop] = panel, panel[:, :start].mT
+
+    def factorize(self, group: ops.Group = None) -> RidgePath:
+        """The system of the rows that were added, on all ranks of the group."""
         sums, m = self._gram.matrix(), self._n_features
+        if group is not None:
+            self._sum_over_ranks(sums, group)
         total_weight = float(sums[-1, -1])
         checks.require_some_weight(total_weight)
         if not sums.diagonal().isfinite().all():
@@ -186,7 +210,8 @@ class NormalEquations:
             mean = sums[-1] / total_weight
             sums -= sums[-1, :, None] * mean
             mean = mean + self._shift
-        eigenvalues, vectors = torch.linalg.eigh(sums[:m, :m])
+        with ops.together(group):
+            eigenvalues, vectors = torch.linalg.eigh(sums[:m, :m])
         moments, z_mean = vectors.mT @ sums[:m, m:-1], mean[:m]
         if self._whitening is not None:
             lengths = self._whitening.square().sum(0)
