@@ -7,7 +7,8 @@ from torch import Tensor
 
 from rbf_torch.errors import InputError
 from rbf_torch.ops._devices import wide_dtype, without_autocast
-from rbf_torch.ops._distances import LOG2_E, floored_exp2_, lifted
+from rbf_torch.ops._distances import LOG2_E, lifted
+from rbf_torch.ops._exponentials import exponentials_times, symmetric_exponentials_times
 from rbf_torch.ops._fusing import kernels_for
 from rbf_torch.ops._tiles import row_tiles
 
@@ -19,7 +20,7 @@ def gaussian_product(
     """`gaussian(x, mu, gamma, projection) @ v` for rows x (N, d) and v (M, k), as (N, k), without gradients.
 
     Each tile is computed in mu's dtype, and the tiles are summed in float64. The result has the wider of mu's
-    and v's dtypes. `fused=True` asks for the Triton kernel.
+    and v's dtypes. If x is mu, symmetry halves the work. `fused=True` asks for the Triton kernel.
 
     >>> x = torch.tensor([[0.0], [1.0]])
     >>> gaussian_product(x, x, torch.ones(1, 1), None, torch.tensor([[1.0], [2.0]]))
@@ -28,10 +29,12 @@ def gaussian_product(
     """
     _require_vectors("v", v, len(mu), "centre")
     kernels = kernels_for(fused, mu)
-    multiply = _exponentials_times if kernels is None else kernels.exponentials_times
+    multiply = exponentials_times if kernels is None else kernels.exponentials_times
     outputs = v.new_empty(len(x), v.shape[1], dtype=torch.promote_types(mu.dtype, v.dtype))
     with without_autocast(mu.device):
         v = v.to(mu.dtype)
+        if kernels is None and _is_symmetric(x, mu, gamma):
+            return outputs.copy_(symmetric_exponentials_times(*lifted(x, mu, gamma * -LOG2_E, projection), v))
         for tile, rows, coefficients in _lifted_tiles(x, mu, gamma, projection, v.shape[1]):
             outputs[tile] = multiply(rows, coefficients, v)
     return outputs
@@ -49,7 +52,7 @@ def gaussian_transposed_product(
     """
     _require_vectors("w", w, len(x), "row")
     kernels = kernels_for(fused, mu)
-    multiply = _exponentials_times if kernels is None else kernels.exponentials_times
+    multiply = exponentials_times if kernels is None else kernels.exponentials_times
     sums = w.new_zeros(len(mu), w.shape[1], dtype=wide_dtype(mu.device))
     with without_autocast(mu.device):
         for tile, rows, coefficients in _lifted_tiles(x, mu, gamma, projection, w.shape[1]):
@@ -70,11 +73,6 @@ def _lifted_tiles(
         yield tile, *lifted(x[tile], mu, gamma * -LOG2_E, projection)
 
 
-def _exponentials_times(a: Tensor, b: Tensor, v: Tensor) -> Tensor:
-    """2^(a·bᵀ) @ v for a (n, D), b (m, D) and v (m, k), in the device's most precise dtype."""
-    sums = v.new_zeros(len(a), v.shape[1], dtype=wide_dtype(v.device))
-    for start in range(0, len(b), 2048):
-        block = slice(start, start + 2048)
-        for tile in row_tiles(len(a), 8 * len(b[block]), a.device):
-            sums[tile] += floored_exp2_(a[tile] @ b[block].mT) @ v[block]
-    return sums
+def _is_symmetric(x: Tensor, mu: Tensor, gamma: Tensor) -> bool:
+    """Whether the rows are the centres, which share their widths. Comparing values would stall a GPU."""
+    return len(gamma) == 1 and (x is mu or (x.device.type == "cpu" and torch.equal(x, mu)))
