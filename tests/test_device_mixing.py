@@ -10,7 +10,7 @@ from oracles import seeded
 from torch.testing import assert_close
 
 import rbf_torch as rbf
-from rbf_torch import recipe
+from rbf_torch import ops, recipe
 from rbf_torch.training import RBFModule
 
 
@@ -33,6 +33,16 @@ def test_layer(lazy, widths):
     z[:, 0].sum().backward()
     assert z.device.type == layer.mu.grad.device.type == "lazy"
     assert_close(z.cpu(), oracles.activations(layer.cpu(), x).float())
+
+
+def test_gaussian_products(lazy, small_tiles):
+    x, mu, gamma, v = torch.randn(70, 2), torch.randn(70, 2), torch.ones(1, 1), torch.randn(70, 2)
+    z, square = (torch.exp(-oracles.squared_distances(rows, mu)).float() for rows in (x, mu))
+    expected = z @ v, z.T @ v, square @ v
+    x, mu, gamma, v = (tensor.to(lazy) for tensor in (x, mu, gamma, v))
+    assert_close(ops.gaussian_product(x, mu, gamma, None, v).cpu(), expected[0])
+    assert_close(ops.gaussian_transposed_product(x, mu, gamma, None, v).cpu(), expected[1])
+    assert_close(ops.gaussian_product(mu, mu, gamma, None, v).cpu(), expected[2])
 
 
 @pytest.mark.parametrize(

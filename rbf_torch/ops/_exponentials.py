@@ -19,8 +19,8 @@ def exponentials_times(a: Tensor, b: Tensor, v: Tensor) -> Tensor:
     b_step = blocks.side * min(max(blocks.side // max(len(a), 1), 1), 8)
     a_step = blocks.side * max(blocks.side // max(len(b), 1), 1)
     vectors, sums = _as_rows(v, len(a))
-    others = list(zip(b.split(b_step), vectors.split(b_step, 1), strict=True))
-    for a_part, sum_part in zip(a.split(a_step), sums.split(a_step, 1), strict=True):
+    others = list(zip(_cut(b, b_step), _cut(vectors, b_step, 1), strict=True))
+    for a_part, sum_part in zip(_cut(a, a_step), _cut(sums, a_step, 1), strict=True):
         for b_part, vector_part in others:
             sum_part.add_(vector_part @ blocks.exponentials(b_part, a_part))
     return sums.mT
@@ -30,8 +30,8 @@ def symmetric_exponentials_times(a: Tensor, b: Tensor, v: Tensor) -> Tensor:
     """`exponentials_times` where a·bᵀ is symmetric. Each block above the diagonal also serves as its mirror image."""
     blocks = _Blocks(a, b)
     vectors, sums = _as_rows(v, len(a))
-    a_parts, b_parts = a.split(blocks.side), b.split(blocks.side)
-    vector_parts, sum_parts = vectors.split(blocks.side, 1), sums.split(blocks.side, 1)
+    a_parts, b_parts = _cut(a, blocks.side), _cut(b, blocks.side)
+    vector_parts, sum_parts = _cut(vectors, blocks.side, 1), _cut(sums, blocks.side, 1)
     for column, a_part in enumerate(a_parts):
         for row, b_part in enumerate(b_parts[: column + 1]):
             z = blocks.exponentials(b_part, a_part)
@@ -39,6 +39,11 @@ def symmetric_exponentials_times(a: Tensor, b: Tensor, v: Tensor) -> Tensor:
             if row < column:
                 sum_parts[row].add_(vector_parts[column] @ z.mT)
     return sums.mT
+
+
+def _cut(tensor: Tensor, step: int, dim: int = 0) -> list[Tensor]:
+    length = tensor.shape[dim]
+    return [tensor.narrow(dim, start, min(step, length - start)) for start in range(0, length, step)]
 
 
 def _as_rows(v: Tensor, n_sums: int) -> tuple[Tensor, Tensor]:

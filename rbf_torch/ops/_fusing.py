@@ -30,4 +30,6 @@ def kernels_for(fused: bool | None, tensor: Tensor) -> ModuleType | None:
             f"fused=True needs tensors on CUDA, not on {tensor.device.type}. Move them there, or leave fused out. "
             "To check the kernels slowly on the CPU, start Python with TRITON_INTERPRET=1."
         )
+    if tensor.device.type == "cuda" and (torch.version.hip or torch.cuda.get_device_capability(tensor.device) < (8, 0)):
+        raise InputError("fused=True needs an NVIDIA GPU of compute capability 8.0 or later. Leave fused out.")
     return launchers

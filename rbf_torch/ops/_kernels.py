@@ -27,7 +27,8 @@ def _products(a_rows, b_rows, in_a, in_b, WIDTH: tl.constexpr, STEP: tl.constexp
     return products
 
 
-@triton.jit
+# Left to itself, Triton would compile again for sizes that are 1 or multiples of 16.
+@triton.jit(do_not_specialize=["n_a", "n_b", "n_groups", "n_steps"])
 def largest_products(
     a,  # (B, n_a, WIDTH)
     b,  # (B, n_groups, n_b, WIDTH)
@@ -59,7 +60,7 @@ def largest_products(
     tl.store(indices + group * n_a + rows, best_index, in_a)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["n_a", "n_b", "n_vectors", "n_steps"])
 def exponentials_times(
     a,  # (n_a, WIDTH)
     b,  # (n_b, WIDTH)

@@ -13,6 +13,7 @@ from rbf_torch.ops._distances import _LOWEST_POWER_OF_TWO
 IS_INTERPRETED = not isinstance(_kernels.largest_products, triton.JITFunction)
 # Enough to fill a large GPU several times. It is fixed, so the order of a sum depends on the shapes alone.
 _PROGRAMS = 1024
+_LEAST_STEPS = 8  # blocks for a program, so that starting it and storing its sums cost little
 
 
 def largest_products(rows: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
@@ -36,7 +37,7 @@ def exponentials_times(a: Tensor, b: Tensor, v: Tensor) -> Tensor:
     a_blocks, v_blocks = triton.cdiv(len(a), settings["BLOCK_A"]), triton.cdiv(n_vectors, settings["BLOCK_V"])
     b_blocks = triton.cdiv(len(b), settings["BLOCK_B"])
     # A short a would leave most of the GPU idle, so then b is shared out too.
-    n_steps = max(triton.cdiv(b_blocks, triton.cdiv(_PROGRAMS, max(a_blocks * v_blocks, 1))), 4)
+    n_steps = max(triton.cdiv(b_blocks, triton.cdiv(_PROGRAMS, max(a_blocks * v_blocks, 1))), _LEAST_STEPS)
     sums = a.new_empty(triton.cdiv(b_blocks, n_steps), len(a), n_vectors, dtype=torch.float64)
     tensors = a.contiguous(), b.contiguous(), v.contiguous(), sums
     grid = a_blocks, len(sums), v_blocks
@@ -45,9 +46,15 @@ def exponentials_times(a: Tensor, b: Tensor, v: Tensor) -> Tensor:
 
 
 def _settings(width: int) -> dict[str, Any]:
-    # Plain tf32 keeps 10 bits, too few for a difference of large products. AMD's GPUs have no tf32x3.
-    precision = "ieee" if torch.version.hip else "tf32x3"
-    return {"WIDTH": width, "STEP": 16, "PRECISION": precision, "BLOCK_A": 64, "BLOCK_B": 64, "num_warps": 4}
+    return {
+        "WIDTH": width,
+        "STEP": 16,  # the least that tl.dot takes, which pads narrow rows least
+        "PRECISION": "tf32x3",  # plain tf32 keeps 10 bits, too few for a difference of large products
+        "BLOCK_A": 64,
+        "BLOCK_B": 32,  # 64 spills on sm_80 for widths from 19 to 31
+        "num_warps": 4,
+        "maxnreg": 255,  # or ptxas may choose to spill, to fit more programs on a core
+    }
 
 
 def _launch(
