@@ -1,26 +1,29 @@
 """Centres and widths for every RBF layer inside a model, from the activations that reach it."""
 
 import copy
+import itertools
 import math
 import sys
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Collection, Generator, Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError, warn
 from rbf_torch.nn._hosts import as_input, undisturbed
 from rbf_torch.nn._layer import RBFLayer
 from rbf_torch.nn._row_networks import RowNetwork
+from rbf_torch.solvers import sample_size
 
 Model = TypeVar("Model", bound=nn.Module)
 
 _LARGEST_BATCH = 4096
-_FEWEST_ROWS, _ROWS_FOR_CENTER = 32_768, 64  # k-means would take a sample of any more
+_ENDLESS = 2**24  # rows, after which a DataLoader with no length is taken to have no end
 
 
 def initialize(
@@ -41,9 +44,10 @@ def initialize(
 
     Args:
         model: Any module.
-        x: A tensor with the batch first, a `DataLoader` of x or of (x, y), or a tuple of the model's arguments.
-            A large tensor goes through in shuffled batches, until the layer has 64 rows for each centre and
-            at least 32,768. A tuple goes through whole.
+        x: A tensor with the batch first, a source of batches x or (x, y) that can be read again, or a tuple of the
+            model's arguments. A large tensor goes through in shuffled batches, until the layer has 64 rows for
+            each centre and at least 32,768, and so does a `DataLoader` that shuffles. Any other source may be
+            sorted, so all of it goes through, once for each layer. A tuple goes through whole.
         centers: "kmeans", "random", or a tensor (M, d) that fits every layer.
         generator: The source of randomness, for the model's dropout too.
         batch_size: The most rows of a tensor in one call of the model. By default 4,096, or fewer if they are wide.
@@ -58,8 +62,7 @@ def initialize(
         checks.require_choice("centers", centers, ["kmeans", "random"])
     if batch_size is not None:
         checks.require_count("batch_size", batch_size)
-    if isinstance(x, Iterator):
-        raise InputError("x is read once for each layer, and an iterator can be read once. Pass a DataLoader.")
+    checks.require_rereadable(x, "x is read once for each layer")
     fitted = {module.layer for module in model.modules() if isinstance(module, RowNetwork)}
     waiting = {
         module: repr(name or "model")
@@ -73,15 +76,18 @@ def initialize(
     widest = max(layer.n_centers for layer in waiting)
     with ExitStack() as undo, undisturbed(model), _eagerly(), _seeded_by(generator, model):
         while waiting:
-            layer, rows = _next_layer(model, waiting, _calls(x, batch_size, widest, generator))
-            if layer is None:
-                break
-            name = waiting.pop(layer)
-            undo.callback(layer.load_state_dict, copy.deepcopy(layer.state_dict()))
-            try:
-                layer.initialize(rows[0] if len(rows) == 1 else torch.cat(rows), centers=centers, generator=generator)
-            except InputError as error:
-                raise InputError(f"Layer {name} cannot be set from the activations that reach it: {error}") from error
+            with closing(_inputs_of_next_layer(model, waiting, _calls(x, batch_size, widest, generator))) as inputs:
+                if (first := next(inputs, None)) is None:
+                    break
+                layer, name = first[0], waiting.pop(first[0])
+                rows = _as_much_as_needed((part for _, part in itertools.chain([first], inputs)), x, layer.n_centers)
+                undo.callback(layer.load_state_dict, copy.deepcopy(layer.state_dict()))
+                try:
+                    layer.initialize(rows, centers=centers, generator=generator)
+                except InputError as error:
+                    raise InputError(
+                        f"Layer {name} cannot be set from the activations that reach it: {error}"
+                    ) from error
         undo.pop_all()
     if waiting:
         warn(
@@ -95,12 +101,11 @@ class _Reached(Exception):
     """Ends a forward pass at the layer, so that neither its output nor the rest of the model is computed."""
 
 
-def _next_layer(
+def _inputs_of_next_layer(
     model: nn.Module, waiting: Collection[RBFLayer], calls: Iterator[tuple[Any, ...]]
-) -> tuple[RBFLayer | None, list[Tensor]]:
-    """The first of the waiting layers that the model calls, and enough of its input, as parts (n, d)."""
+) -> Generator[tuple[RBFLayer, Tensor], None, None]:
+    """The first of the waiting layers that the model calls, with its input (n, d) in each call."""
     first: RBFLayer | None = None
-    parts: list[Tensor] = []
 
     def record(layer: RBFLayer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         nonlocal first
@@ -108,28 +113,63 @@ def _next_layer(
         layer.require_width(x)
         if x.numel() and first in (None, layer):
             first = layer
-            parts.append(checks.as_floats("x", x).reshape(-1, layer.in_features).contiguous())
-            raise _Reached
+            raise _Reached(layer, checks.as_floats("x", x).reshape(-1, layer.in_features).contiguous())
 
     with ExitStack() as hooks:
         for layer in waiting:
             hooks.enter_context(layer.register_forward_pre_hook(record, with_kwargs=True))
-        enough = _FEWEST_ROWS
         for arguments in calls:
-            with suppress(_Reached):
+            try:
                 model(*(as_input(model, argument) for argument in arguments))
-            if first is not None and sum(map(len, parts)) >= max(enough, _ROWS_FOR_CENTER * first.n_centers):
-                parts[:] = [torch.cat(parts)]
-                if len(ops.distinct_rows(parts[0], first.n_centers)) == first.n_centers:
-                    break
-                enough = 2 * len(parts[0])
-    return first, parts
+                continue
+            except _Reached as reached:
+                layer, rows = reached.args
+            yield layer, rows
+
+
+def _as_much_as_needed(parts: Iterator[Tensor], x: Any, n_centers: int) -> Tensor | Iterable[Tensor]:
+    """The first parts, joined, if x is read in random order. Otherwise all, for the layer to take a sample of."""
+    sampler = getattr(getattr(x, "batch_sampler", None) or x, "sampler", None)
+    if _is_source(x) and not (isinstance(sampler, RandomSampler) or getattr(sampler, "shuffle", False)):
+        return _up_to_an_end(parts) if isinstance(x, DataLoader) and not isinstance(x.dataset, Sized) else parts
+    kept, enough = [], sample_size(n_centers)
+    for part in parts:
+        kept.append(part)
+        if sum(map(len, kept)) >= enough:
+            kept = [torch.cat(kept)]
+            if len(ops.distinct_rows(kept[0], n_centers)) == n_centers:
+                break
+            enough = 2 * len(kept[0])
+    return kept[0] if len(kept) == 1 else torch.cat(kept)
+
+
+def _up_to_an_end(parts: Iterator[Tensor]) -> Iterator[Tensor]:
+    n_rows = 0
+    for part in parts:
+        if n_rows >= _ENDLESS:
+            warn(
+                f"The DataLoader has no length and may have no end, so only its first {n_rows:,} rows were read. "
+                "To have all of it read, give its dataset a __len__, or pass the dataset of batches itself."
+            )
+            return
+        n_rows += len(part)
+        yield part
+
+
+def _is_source(x: Any) -> bool:
+    return not isinstance(x, tuple) and checks.is_batches(x)
 
 
 def _calls(x: Any, batch_size: int | None, widest: int, generator: torch.Generator | None) -> Iterator[tuple[Any, ...]]:
     """The model's arguments for each batch."""
-    if isinstance(x, DataLoader):
-        yield from ((batch[0] if isinstance(batch, list | tuple) else batch,) for batch in x)
+    if _is_source(x):
+        n_batches = 0
+        for batch in x:
+            argument = batch[0] if isinstance(batch, list | tuple) else batch
+            n_batches += 1
+            yield (checks.as_tensor("x", argument) if isinstance(argument, np.ndarray) else argument,)
+        if n_batches == 0:
+            raise InputError("x has no batches. It is read once for each layer, so __iter__ must start anew each time.")
         return
     if not hasattr(x, "shape"):
         yield x if isinstance(x, tuple) else (x,)

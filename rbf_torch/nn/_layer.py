@@ -1,7 +1,7 @@
 """The layer of radial units."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import torch
@@ -10,23 +10,22 @@ from torch import Tensor, nn
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
 from rbf_torch.nn._bases import BASES, basis_of
-from rbf_torch.solvers import quick_centers, random_centers
+from rbf_torch.nn._spread import Spread, starting_gamma
+from rbf_torch.solvers import (
+    RowSource,
+    draw_sample,
+    failing_together,
+    from_first_rank,
+    quick_centers,
+    random_centers,
+    require_same,
+    sample_size,
+)
 
 # For each layout, whether γ varies over centres and over features.
 _WIDTHS = {"shared": (False, False), "center": (True, False), "feature": (False, True), "center_feature": (True, True)}
 # Inside these bounds on log γ, γ is not 0 and its products with squared distances do not overflow.
 _LOG_GAMMA_BOUNDS = {torch.float32: (-87.0, 44.0), torch.float64: (-700.0, 300.0)}
-
-
-def starting_gamma(x: Tensor, sample_weight: Tensor | None = None) -> float:
-    """1 / (sum of the variances of the columns of x), or 1 / d if all rows are the same."""
-    wide = ops.wide_dtype(x.device)
-    weights = x.new_ones(len(x), dtype=wide) if sample_weight is None else sample_weight.to(wide)
-    shares, tiles = weights / weights.sum(), ops.row_tiles(len(x), x.shape[1], x.device)
-    # Measured from the first row, a constant column is exactly 0.
-    mean = sum(shares[tile] @ (x[tile] - x[0]).to(wide) for tile in tiles)
-    spread = float(sum(shares[tile] @ (x[tile] - x[0] - mean).square_().sum(1) for tile in tiles))
-    return 1 / (spread if spread > 0 else x.shape[1])
 
 
 class RBFLayer(nn.Module):
@@ -127,27 +126,33 @@ class RBFLayer(nn.Module):
     @torch.no_grad()
     def initialize(
         self,
-        x: Tensor,
+        x: Tensor | Iterable[Any],
         *,
         centers: str | Tensor = "kmeans",
         gamma: float | Tensor | None = None,
         generator: torch.Generator | None = None,
+        group: ops.Group = None,
     ) -> Self:
         """Set centres and widths from data, inside the existing parameters, and return the layer.
 
         Args:
-            x: Rows of shape (..., d).
+            x: Rows of shape (..., d), or an iterable of batches x, (x, y) or (x, y, sample_weight), which is read
+                once. γ comes from all the rows, and the centres from a uniform sample of them.
             centers: "kmeans", "random" (distinct rows of x), or a tensor (M, d).
             gamma: The widths. If None, a γ given to the constructor is kept; without one,
                 γ = 1 / (sum of the columns' variances).
             generator: The source of randomness.
+            group: A `torch.distributed` process group whose ranks each call this with their own rows, perhaps none.
+                All get the same centres and widths. None is this process alone.
         """
+        if group is not None or checks.is_batches(x):
+            return self._initialize_in_one_pass(x, centers, gamma, generator, group)
         x = checks.as_floats("x", x)
         self.require_width(x)
         x = checks.as_rows("x", x.reshape(-1, self.in_features))
         with ops.without_autocast(x.device):
             if gamma is None and self._given_log_gamma is None:
-                gamma = starting_gamma(x if self.projection is None else x @ self.projection.to(x).mT)
+                gamma = starting_gamma(self._projected(x))
             log_gamma = None if gamma is None else self._as_log_gamma(gamma)
             self.mu.copy_(self._centers_from(x, centers, generator))
         if log_gamma is not None:
@@ -217,7 +222,51 @@ class RBFLayer(nn.Module):
                 f"gamma has shape {given}, but widths={self.widths!r} needs a number or shape {shape}."
             ) from None
 
-    def _centers_from(self, x: Tensor, centers: str | Tensor, generator: torch.Generator | None) -> Tensor:
+    def _projected(self, x: Tensor) -> Tensor:
+        return x if self.projection is None else x @ self.projection.to(x).mT
+
+    def _initialize_in_one_pass(
+        self, x: Any, centers: str | Tensor, gamma: Any, generator: torch.Generator | None, group: ops.Group
+    ) -> Self:
+        with failing_together(group):  # before the pass, which may be long
+            source = RowSource(x, width=self.in_features)
+            if isinstance(centers, str):
+                checks.require_choice("centers", centers, ["kmeans", "random"])
+            else:
+                self._centers_from(centers, centers, generator)
+            if gamma is not None:
+                self._as_log_gamma(gamma)
+        require_same({"n_centers": self.n_centers, "in_features": self.in_features, "widths": self.widths}, group)
+        nothing = spread = Spread(0.0, torch.empty(0), 0.0)
+
+        def measured_blocks() -> Iterator[tuple[Tensor, Tensor | None]]:
+            nonlocal spread
+            for rows, weights in source:
+                with ops.without_autocast(rows.device):
+                    spread += Spread.of(self._projected(rows), weights)
+                yield rows, weights
+
+        sample = draw_sample(measured_blocks(), sample_size(self.n_centers), self.n_centers, generator, group)
+        spread = sum(ops.gathered(spread, group), nothing)
+        if gamma is None and self._given_log_gamma is None:
+            gamma = spread.gamma
+
+        def start() -> tuple[Tensor, Tensor | None]:
+            device = self.device if sample.rows.dtype == torch.float32 else ops.solving_device(self.device)
+            weights = None if sample.weights is None else sample.weights.to(device)
+            log_gamma = None if gamma is None else self._as_log_gamma(gamma)
+            with ops.without_autocast(device):
+                return self._centers_from(sample.rows.to(device), centers, generator, weights).cpu().clone(), log_gamma
+
+        mu, log_gamma = from_first_rank(start, group)
+        self.mu.copy_(mu)
+        if log_gamma is not None:
+            self.log_gamma.copy_(log_gamma)
+        return self
+
+    def _centers_from(
+        self, x: Tensor, centers: str | Tensor, generator: torch.Generator | None, weights: Tensor | None = None
+    ) -> Tensor:
         if not isinstance(centers, str):
             given = checks.as_rows("centers", centers, self.in_features)
             if len(given) != self.n_centers:
@@ -228,5 +277,5 @@ class RBFLayer(nn.Module):
             return given
         checks.require_choice("centers", centers, ["kmeans", "random"])
         if centers == "kmeans":
-            return quick_centers(x, self.n_centers, generator=generator)
+            return quick_centers(x, self.n_centers, sample_weight=weights, generator=generator)
         return random_centers(x, self.n_centers, generator)

@@ -1,15 +1,17 @@
 """A layer with a linear head."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
 from rbf_torch.nn._layer import RBFLayer
-from rbf_torch.nn._similarity_layer import SimilarityLayer
+from rbf_torch.nn._similarity_layer import STRING_SIMILARITIES, SimilarityLayer
 
 
 class RBFNetwork(nn.Module):
@@ -48,9 +50,36 @@ class RBFNetwork(nn.Module):
     def predict(self, x: Any, *, fused: bool | None = None) -> Tensor:
         """`forward` without gradients, in tiles. x may be on any device, and the result joins it there.
 
+        x may also be an iterable of batches x, (x, y) or (x, y, sample_weight). It is read once, and only the
+        predictions are kept, joined in its order.
+
         `fused=True` asks for the Triton kernel, which needs a Gaussian `RBFLayer` in float32 on CUDA, without
         `normalize`.
         """
+        if isinstance(self.layer, SimilarityLayer):
+            x, are_batches = _peeked(self.layer, x)
+        else:
+            are_batches = checks.is_batches(x)
+        return self._predict_batches(x, fused) if are_batches else self._predict(x, fused)
+
+    def _predict_batches(self, batches: Iterable[Any], fused: bool | None) -> Tensor:
+        parts = []
+        for batch in batches:
+            is_strings = isinstance(batch, list | tuple) and all(isinstance(item, str) for item in batch)
+            x = batch if is_strings else checks.parts_of_batch(batch)[0]
+            if isinstance(self.layer, RBFLayer) and (x := checks.as_tensor("x", x)).ndim < 2 and x.numel():
+                raise InputError(f"Each batch's x must have shape (rows, columns), not {tuple(x.shape)}. Pass x[None].")
+            if len(x):
+                parts.append(self._predict(x, fused))
+        if len({part.shape[1:] for part in parts}) > 1:
+            raise InputError("The batches differ in more than their first size, so predict each in a call of its own.")
+        return torch.cat(parts) if parts else self.head.weight.new_empty(0, *self._shape_of_output)
+
+    @property
+    def _shape_of_output(self) -> tuple[int, ...]:
+        return (self.head.out_features,)
+
+    def _predict(self, x: Any, fused: bool | None) -> Tensor:
         if fused:
             return self._fused_predict(checks.as_tensor("x", x), fused)
         if isinstance(self.layer, SimilarityLayer):
@@ -84,3 +113,18 @@ class RBFNetwork(nn.Module):
             part: Any = items[tile]
             outputs[tile] = forward(part.to(weight.device) if is_tensor else part).to(device)
         return outputs
+
+
+def _peeked(layer: SimilarityLayer, x: Any) -> tuple[Any, bool]:
+    """x, and whether it is batches. An item of the caller's own similarity can be anything, even an array of rows."""
+    if isinstance(x, DataLoader):
+        return x, True
+    is_own = layer.similarity is not None and layer.name is None
+    if is_own or hasattr(x, "shape") or isinstance(x, str) or not isinstance(x, Iterable):
+        return x, False
+    items = iter(x)
+    first = list(itertools.islice(items, 1))
+    x = itertools.chain(first, items) if isinstance(x, Iterator) or not hasattr(x, "__len__") else x
+    if layer.name in STRING_SIMILARITIES:
+        return x, any(isinstance(item, list | tuple) for item in first)
+    return x, any(map(checks.is_batch, first))

@@ -36,9 +36,12 @@ class RowNetwork(RBFNetwork):
         outputs = self._outputs(x.reshape(-1, x.shape[-1])).view(x.shape[:-1] + self.output_shape)
         return outputs.to(x.dtype) if x.dtype in (torch.float32, torch.float64) else outputs
 
-    @torch.no_grad()
-    def predict(self, x: Any) -> Tensor:
-        return self(x)
+    @property
+    def _shape_of_output(self) -> tuple[int, ...]:
+        return self.output_shape
+
+    def _predict(self, x: Any, fused: bool | None) -> Tensor:
+        return super()._predict(x, fused) if fused else self(x)
 
     def _outputs(self, rows: Tensor) -> Tensor:
         return self._in_tiles(super().forward, rows)

@@ -67,6 +67,11 @@ def exact_errors(space: Space, state: Assignment) -> Tensor:
     return errors
 
 
+def winnable_errors(space: Space, state: Assignment) -> Tensor:
+    """Weighted errors, less what a row would keep with a centre on top of it, as a zero vector does under cosine."""
+    return space.weighted((exact_errors(space, state) - _self_distances(space)).clamp_min_(0))
+
+
 def _cluster_means(space: Space, state: Assignment) -> Tensor:
     weights = cluster_weights(space, state)[..., None]
     sums = ops.sum_by_label(space.points, state.labels, state.centers.shape[2], space.weights)
@@ -76,9 +81,7 @@ def _cluster_means(space: Space, state: Assignment) -> Tensor:
 def _fill_empty_clusters(space: Space, state: Assignment, generator: torch.Generator | None) -> Assignment:
     """Move centres that have no rows onto rows drawn by their error, for as long as that helps."""
     while (empty := cluster_weights(space, state) == 0).any():
-        # What a row would keep with a centre on top of it, as a zero vector does under cosine, cannot be won.
-        winnable = (exact_errors(space, state) - _self_distances(space)).clamp_min_(0)
-        seeds = space.rows(ops.draw(space.weighted(winnable), empty.shape[2], generator))
+        seeds = space.rows(ops.draw(winnable_errors(space, state), empty.shape[2], generator))
         filled = assign(space, torch.where(empty[..., None], seeds, state.centers))
         helped = empty.any(-1) & (filled.inertia < state.inertia)
         if not helped.any():

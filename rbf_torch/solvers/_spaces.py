@@ -19,9 +19,14 @@ class Space(ABC):
     Centres have shape (B, R, k, d): R restarts for each data set.
     """
 
-    def __init__(self, points: Tensor, weights: Tensor | None) -> None:
+    def __init__(self, points: Tensor, weights: Tensor | None, fused: bool | None = None) -> None:
         self.points = points
         self.weights = weights
+        self.fused = fused
+
+    @abstractmethod
+    def over(self, x: Tensor, weights: Tensor | None) -> "Space":
+        """The same distance and coordinates, for other rows."""
 
     @abstractmethod
     def pairwise(self, a: Tensor, b: Tensor) -> Tensor:
@@ -64,15 +69,20 @@ class Space(ABC):
 
 
 class Euclidean(Space):
-    def __init__(self, x: Tensor, weights: Tensor | None) -> None:
+    def __init__(self, x: Tensor, weights: Tensor | None, fused: bool | None, origin: Tensor | None = None) -> None:
         # Floats keep more digits near the origin. Unlike a mean, a median leaves whole numbers, and their ties, exact.
-        sample = x[:, :: 1 + x.shape[1] // 255].sort(1).values
-        self._origin = sample[:, None, sample.shape[1] // 2]
+        if origin is None:
+            sample = x[:, :: 1 + x.shape[1] // 255].sort(1).values
+            origin = sample[:, None, sample.shape[1] // 2]
+        self._origin = origin
         # The column of ones picks up |c|².
         self._lifted = x.new_empty(*x.shape[:2], x.shape[2] + 1)
         self._lifted[..., -1] = 1
-        super().__init__(self._lifted[..., :-1].copy_(x).sub_(self._origin), weights)
+        super().__init__(self._lifted[..., :-1].copy_(x).sub_(self._origin), weights, fused)
         self._squared_norms = torch.linalg.vector_norm(self.points, dim=-1).square()[:, None]
+
+    def over(self, x: Tensor, weights: Tensor | None) -> Space:
+        return Euclidean(x, weights, self.fused, self._origin)
 
     def pairwise(self, a: Tensor, b: Tensor) -> Tensor:
         a_norms, b_norms = (a * a).sum(-1, keepdim=True), (b * b).sum(-1, keepdim=True)
@@ -85,7 +95,7 @@ class Euclidean(Space):
 
     def nearest(self, centers: Tensor) -> tuple[Tensor, Tensor]:
         vectors = torch.cat([2 * centers, -(centers * centers).sum(-1, keepdim=True)], -1)
-        products, labels = ops.largest_products(self._lifted, vectors)
+        products, labels = ops.largest_products(self._lifted, vectors, fused=self.fused)
         return (self._squared_norms - products).clamp_min_(0), labels
 
     def rounding_error(self) -> Tensor:
@@ -101,8 +111,11 @@ class Euclidean(Space):
 class Cosine(Space):
     """1 − cos, with centres of unit length. A zero vector is at distance 1 from everything."""
 
-    def __init__(self, x: Tensor, weights: Tensor | None) -> None:
-        super().__init__(self.settle(x), weights)
+    def __init__(self, x: Tensor, weights: Tensor | None, fused: bool | None) -> None:
+        super().__init__(self.settle(x), weights, fused)
+
+    def over(self, x: Tensor, weights: Tensor | None) -> Space:
+        return Cosine(x, weights, self.fused)
 
     def pairwise(self, a: Tensor, b: Tensor) -> Tensor:
         return ops.inner_products(-a, b).add_(1)
@@ -111,7 +124,7 @@ class Cosine(Space):
         return torch.where(a.any(-1) & b.any(-1), (a - b).square_().sum(-1) / 2, 1.0)
 
     def nearest(self, centers: Tensor) -> tuple[Tensor, Tensor]:
-        products, labels = ops.largest_products(self.points, centers)
+        products, labels = ops.largest_products(self.points, centers, fused=self.fused)
         return (1 - products).clamp_min_(0), labels
 
     def rounding_error(self) -> Tensor:
@@ -127,6 +140,9 @@ class Custom(Space):
     def __init__(self, x: Tensor, weights: Tensor | None, distance: Callable[[Tensor, Tensor], Tensor]) -> None:
         super().__init__(x, weights)
         self._distance = distance
+
+    def over(self, x: Tensor, weights: Tensor | None) -> Space:
+        return Custom(x, weights, self._distance)
 
     def pairwise(self, a: Tensor, b: Tensor) -> Tensor:
         distances = self._distance(a, b)
@@ -149,8 +165,10 @@ class Custom(Space):
         return torch.cat([part.values for part in found], -1), torch.cat([part.indices for part in found], -1)
 
 
-def make_space(x: Tensor, weights: Tensor | None, distance: Distance) -> Space:
+def make_space(x: Tensor, weights: Tensor | None, distance: Distance, fused: bool | None = None) -> Space:
     if callable(distance):
+        if fused:
+            raise InputError("fused=True needs distance 'euclidean' or 'cosine'. Leave fused out for a function.")
         return Custom(x, weights, distance)
     require_choice("distance", distance, ["euclidean", "cosine"])
-    return Cosine(x, weights) if distance == "cosine" else Euclidean(x, weights)
+    return Cosine(x, weights, fused) if distance == "cosine" else Euclidean(x, weights, fused)

@@ -1,0 +1,107 @@
+"""A uniform sample of all the rows of all ranks, from one pass and in memory that does not grow with them."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
+from rbf_torch.solvers._ranks import failing_together, rank_in, require_same
+from rbf_torch.solvers._source import Block
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: Tensor  # (n, d) on the CPU, in the order of the source, and the same on every rank
+    weights: Tensor | None  # (n,), all above 0
+    is_whole: bool  # no row of positive weight was left out
+
+
+def sample_size(k: int) -> int:
+    """Rows that are enough to place k centres."""
+    return max(64 * k, 32_768)
+
+
+def draw_sample(
+    blocks: Iterable[Block],
+    size: int,
+    n_distinct: int,
+    generator: torch.Generator | None,
+    group: ops.Group,
+    identity: Callable[[Tensor], Tensor] | None = None,
+) -> Sample:
+    """`size` rows, and more if the sample needs them to hold `n_distinct` rows of different `identity`.
+
+    The generator is left as it was, so a source that fits in the sample gets the draws that a tensor would.
+    """
+
+    def distinct_of(rows: Tensor) -> Tensor:
+        return rows[ops.distinct_rows(rows[:, :-1] if identity is None else identity(rows[:, :-1]), n_distinct)]
+
+    with failing_together(group):
+        state = (torch.default_generator if generator is None else generator).clone_state()
+        seed = int(torch.randint(2**62, (), generator=state, device=state.device))
+        reservoir = _Reservoir(size, ops.seeded(seed, rank_in(group)))
+        distinct, n_rows, is_weighted = None, 0, False
+        for rows, weights in blocks:
+            n_rows, is_weighted = n_rows + len(rows), is_weighted or weights is not None
+            # The weight travels as a last column.
+            rows = torch.cat([rows, (rows.new_ones(len(rows)) if weights is None else weights)[:, None]], 1)
+            rows = rows if weights is None else rows[weights > 0]
+            reservoir.add(rows)
+            if distinct is None or len(distinct) < n_distinct:
+                distinct = distinct_of(rows if distinct is None else torch.cat([distinct, rows]))
+        reservoir.trim()
+    require_same({"the number of columns": None if distinct is None else distinct.shape[1] - 1}, group)
+
+    keys, counts, n_positive, weighted = zip(
+        *ops.gathered((reservoir.keys, n_rows, reservoir.n_seen, is_weighted), group), strict=True
+    )
+    if sum(counts) == 0:
+        raise InputError("x has no rows. Give it at least one.")
+    checks.require_some_weight(sum(n_positive))
+    rows = _joined(reservoir.rows_below(_bar(torch.cat(keys), size)), group)
+    is_whole = len(rows) == sum(n_positive)
+    if not is_whole and len(distinct_of(rows)) < n_distinct:
+        rows = torch.cat([rows, _joined(distinct, group)])
+    return Sample(rows[:, :-1].contiguous(), rows[:, -1].contiguous() if any(weighted) else None, is_whole)
+
+
+class _Reservoir:
+    """Each row gets a random key, and those with the smallest keys are kept. So the samples of ranks can be joined."""
+
+    def __init__(self, size: int, generator: torch.Generator) -> None:
+        self._size, self._generator, self._bar = size, generator, math.inf
+        self._parts: list[Tensor] = []
+        self.keys, self.n_seen = torch.empty(0, dtype=torch.float64, device="cpu"), 0
+
+    def add(self, rows: Tensor) -> None:
+        keys = ops.uniform((len(rows),), self.keys.device, self._generator)
+        kept = (keys <= self._bar).nonzero()[:, 0]
+        self.keys = torch.cat([self.keys, keys[kept]])
+        self._parts.append(rows[kept.to(rows.device)].cpu())
+        self.n_seen += len(rows)
+        if len(self.keys) > 1.25 * self._size:
+            self.trim()
+
+    def trim(self) -> None:
+        if self._parts:
+            self._bar = _bar(self.keys, self._size)
+            kept = (self.keys <= self._bar).split([len(part) for part in self._parts])
+            self._parts = [part[mask] for part, mask in zip(self._parts, kept, strict=True)]
+            self._parts, self.keys = [torch.cat(self._parts)], self.keys[torch.cat(kept)]
+
+    def rows_below(self, bar: float) -> Tensor | None:
+        return self._parts[0][self.keys <= bar] if self._parts else None
+
+
+def _bar(keys: Tensor, size: int) -> float:
+    return keys.kthvalue(size).values.item() if len(keys) > size else math.inf
+
+
+def _joined(rows: Tensor | None, group: ops.Group) -> Tensor:
+    """Every rank's rows, in the widest of their dtypes."""
+    return torch.cat([part for part in ops.gathered(None if rows is None else rows.cpu(), group) if part is not None])
