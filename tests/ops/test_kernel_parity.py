@@ -1,8 +1,10 @@
 """The Triton kernels against float64 formulas: on CUDA if there is one, and always under Triton's interpreter."""
 
 import os
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import oracles
 import pytest
@@ -128,3 +130,12 @@ def test_kmeans(device, launched, distance):
     assert_close(found.inertia.double(), expected.inertia.double(), atol=1e-5, rtol=1e-4)
     rows = x if distance == "euclidean" else torch.nn.functional.normalize(x, dim=-1)
     assert torch.equal(found.labels, torch.cdist(rows.double(), found.centers.double()).argmin(-1))
+
+
+def test_the_benchmark_runs(device, monkeypatch, capsys):
+    script = Path(__file__).parents[2] / "scripts" / "benchmark_gpu.py"
+    monkeypatch.syspath_prepend(script.parent)
+    flags = f"--device {device} --rows 120 --features 2 --centers 5 --steps 2 --repeats 1"
+    monkeypatch.setattr(sys, "argv", [script.name, *flags.split()])
+    runpy.run_path(str(script), run_name="__main__")
+    assert capsys.readouterr().out.count("fused") == 2
