@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -15,18 +16,19 @@ from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
+from rbf_torch.solvers import sample_size
+from rbf_torch.training._loaders import for_scoring, for_training, intercept
 from rbf_torch.training._objective import TASKS
 from rbf_torch.training._optimizer import Part, follow_settings, one_cycle_adam
-from rbf_torch.training._start import count_rows, first_rows, unpacked
+from rbf_torch.training._start import count_rows, starting_rows, unpacked
 
-_FEWEST_STARTING_ROWS = 32_768
 _DIVERGED = 100  # times the loss of a head that is all zeros
 
 
 class RBFModule(LightningModule):
     """Trains μ, γ and β together on batches (x, y) or (x, y, sample_weight). Standardise x, and y if it is values.
 
-    The centres are set from the training batches once, before the first step, and β starts at zero.
+    The centres are set from a sample of the training rows once, before the first step, and β starts at zero.
 
     Args:
         in_features: The width of the layer's input, after any backbone.
@@ -48,7 +50,10 @@ class RBFModule(LightningModule):
         weight_decay: AdamW's decay, of β alone.
         input_noise: The standard deviation of noise on the layer's input, in training.
         dropout: The share of the centres that sit out each step.
-        seed: For the start, the noise and the dropout. None draws one from torch's global generator.
+        mix_batches: Read a source that does not shuffle itself once before training, to count it. If its rows are
+            in some order, or the ranks' shards are uneven, train on `StreamedBatches` of it. False takes the
+            batches as they come, and starts from the first ones.
+        seed: For the start, the noise, the dropout and that shuffle. None draws one from torch's global generator.
 
     Attributes:
         network: The `RBFNetwork`.
@@ -83,6 +88,7 @@ class RBFModule(LightningModule):
         weight_decay: float = 0.0,
         input_noise: float = 0.0,
         dropout: float = 0.0,
+        mix_batches: bool = True,
         seed: int | None = None,
     ) -> None:
         super().__init__()
@@ -151,10 +157,17 @@ class RBFModule(LightningModule):
         self.initialized.fill_(1)
 
     def setup(self, stage: str) -> None:
+        intercept(self.trainer.fit_loop, self._training_batches)
+        for loop in self._scoring_loops():
+            intercept(loop, partial(for_scoring, trainer=self.trainer))
         # The parameters must have their size before the optimiser and DDP take hold of them.
         if stage == "fit" and self.hparams["n_centers"] == "all" and not self.initialized:
             self.trainer.fit_loop.setup_data()
             self._build_network(count_rows(self.trainer))
+
+    def teardown(self, stage: str) -> None:
+        for loop in (self.trainer.fit_loop, *self._scoring_loops()):
+            intercept(loop, None)
 
     def on_train_start(self) -> None:
         if self.backbone is not None and "backbone" in self.hparams["freeze"]:
@@ -242,13 +255,21 @@ class RBFModule(LightningModule):
             if (part := parts[name]) is not None:
                 part.requires_grad_(False)
 
+    def _scoring_loops(self) -> list[Any]:
+        return [self.trainer.fit_loop.epoch_loop.val_loop, self.trainer.validate_loop, self.trainer.test_loop]
+
+    def _training_batches(self, loader: Any) -> Any:
+        is_read_ahead = not self.initialized or self.hparams["alpha"] > 0
+        may_mix = self.hparams["mix_batches"]
+        return for_training(loader, self.trainer, may_mix=may_mix, is_read_ahead=is_read_ahead, seed=self._seed)
+
     @torch.no_grad()
     def _initialize_from_batches(self) -> None:
         # A copy sees the batches as training will, and the backbone's own statistics stay as they were.
         backbone = copy.deepcopy(self.backbone)
-        most = max(_FEWEST_STARTING_ROWS, 64 * self.network.layer.n_centers)
+        most = sample_size(self.network.layer.n_centers)
         self.initialize(
-            *first_rows(self.trainer, most, lambda x: x if backbone is None else backbone(self._as_input(x)))
+            *starting_rows(self.trainer, most, lambda x: x if backbone is None else backbone(self._as_input(x)))
         )
         if self.trainer.world_size > 1:
             for tensor in self.state_dict().values():
