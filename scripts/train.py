@@ -22,6 +22,7 @@ class TableCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--output", type=str, default="model.rbf", help="The model file to write.")
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
+        parser.link_arguments("ckpt_path", "data.checkpoint")
         for name in ("in_features", "out_features", "task"):
             parser.link_arguments(f"data.{name}", f"model.{name}", apply_on="instantiate")
 

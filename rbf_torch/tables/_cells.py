@@ -1,7 +1,9 @@
-"""What the cells of one column mean: numbers, words or gaps."""
+"""The cells of one column as text, and where in their file they stand."""
 
 import re
-from collections.abc import Callable
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,87 +11,87 @@ import pandas as pd
 
 from rbf_torch.errors import InputError
 
-GAPS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"})  # among numbers, in any case
-NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_WHOLE_NUMBER = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0*)?")
-_DECORATED_NUMBER = r"[-+−(]?[$€£¥]?\s?[-+−]?(?:\d+|\d{1,3}(?:[.,'’\s]\d{3})+)(?:[.,]\d+)?\s?[%$€£¥]?[-)]?"
+SURE_GAPS = frozenset({"", "?", "n/a", "#n/a"})  # among words too, in any case
+GAPS = SURE_GAPS | {"-", "–", "—", "na", "nan", "nat", "null", "none"}  # among numbers and dates
+TEXT = pd.StringDtype("pyarrow")
+_WHOLE_NUMBER = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0*|,00?)?")
+_CELLS_TO_JUDGE = 1_000
+
+
+class Source(ABC):
+    """Where rows came from. It rides on a frame as the name of its index, so any slice of a column knows it."""
+
+    separator: str | None = None
+    copies: Sequence[Any] = ()  # temporary folders, which last as long as they are held
+
+    @abstractmethod
+    def place(self, row: int) -> str:
+        """Such as "line 7 of houses.csv", for the row of this number from 0."""
+
+
+def place(column: pd.Series, position: int) -> str:
+    source, row = column.index.name, int(column.index[position])
+    return source.place(row) if isinstance(source, Source) else f"row {row + 1} (not counting the header)"
+
+
+def bad_cell(column: pd.Series, is_bad: np.ndarray, holds: str, fix: str) -> InputError:
+    first, others = int(is_bad.argmax()), int(is_bad.sum()) - 1
+    more = f", and {others:,} more cell(s) like it follow" * (others > 0)
+    cell = str(column.iloc[first]).strip()[:40]
+    return InputError(f"Column {column.name!r} holds {holds}, but {place(column, first)} has {cell!r}{more}. {fix}")
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Codes, and the texts that they pick: each cell once, without outer spaces. The last is "", for a missing cell."""
+    codes, cells = pd.factorize(column)
+    texts = cells if isinstance(cells.dtype, pd.StringDtype) else [*map(str, cells)]
+    texts = pd.concat([pd.Series(texts, dtype=TEXT), pd.Series([""], dtype=TEXT)], ignore_index=True)
+    return codes % len(texts), texts.str.strip()
+
+
+def mapped(column: pd.Series, to_text: Callable[[str], str]) -> pd.Series:
+    codes, texts = distinct(column)
+    cells = np.array([*map(to_text, texts.tolist())], dtype=object)[codes]
+    return pd.Series(cells, index=column.index, name=column.name, dtype=object)
 
 
 def spellings(column: pd.Series) -> pd.Series:
     """The cells as text without outer spaces. A missing cell is ""."""
-    return _by_distinct(column, lambda cell: str(cell).strip())
-
-
-def category_keys(column: pd.Series) -> pd.Series:
-    """Text in which one category has one spelling, whether it came from a file or from pandas."""
-    return _by_distinct(column, category_key)
+    return mapped(column, str)
 
 
 def category_key(cell: Any) -> str:
+    """Text in which one category has one spelling, whether it came from a file or from pandas."""
     text = " ".join(str(cell).split())
     if whole := _WHOLE_NUMBER.fullmatch(text):
         return whole[1]
     return text.capitalize() if text.lower() in ("true", "false") else text
 
 
-def is_gap(column: pd.Series) -> pd.Series:
-    return spellings(column).str.lower().isin(GAPS)
+def loose_key(cell: str) -> str:
+    """`category_key`, whatever the letter case, the storage of accents and the mark of a gap."""
+    key = unicodedata.normalize("NFC", category_key(cell)).casefold()
+    return "" if key in SURE_GAPS else key
 
 
-def parse_numbers(column: pd.Series) -> pd.Series:
-    """The cells as float64, with NaN for any that is not a plain number."""
-    if _has_number_dtype(column):
-        return column.astype("float64")
-    return pd.to_numeric(spellings(column), errors="coerce").astype("float64")
+def are_gaps(texts: pd.Series) -> np.ndarray:
+    return texts.str.lower().isin(GAPS).to_numpy(bool)
 
 
-def holds_numbers(column: pd.Series) -> bool:
-    """Whether the column is meant to be numbers, even if some cells are mistyped or decorated."""
-    if _has_number_dtype(column):
-        return True
-    cells = spellings(column[~is_gap(column)])
-    numeric = parse_numbers(cells).notna() | cells.str.fullmatch(_DECORATED_NUMBER)
-    words, n_values = cells[~numeric], cells[numeric].nunique()
-    if len(words) == 0:
-        # A single number beside gap marks, such as 1 and "-", is two categories.
-        return n_values != 1
-    if len(words) >= len(cells) / 2:
-        return False
-    # Few values beside a word that recurs, such as 1, 2 and "3+", are categories too.
-    return len(words) == 1 or (n_values > 10 and (words.nunique() <= 5 or len(words) <= len(cells) / 10))
+def is_gap(column: pd.Series) -> np.ndarray:
+    codes, texts = distinct(column)
+    return are_gaps(texts)[codes]
 
 
-def numbers(column: pd.Series) -> np.ndarray:
-    """The cells as float64, with NaN for gaps. Any other cell is an error that names its row."""
-    values = parse_numbers(column).to_numpy()
-    unreadable = ~np.isfinite(values)
-    unreadable[unreadable] = ~is_gap(column[unreadable]).to_numpy()
-    if unreadable.any():
-        row = int(unreadable.argmax())
-        cell = str(column.iloc[row]).strip()
-        fix = (
-            "Write numbers plainly, as in 1234.5, with a decimal point and no units or thousands separators."
-            if re.fullmatch(_DECORATED_NUMBER, cell)
-            else "Correct the cell, or empty it to mark a gap."
-        )
-        raise InputError(
-            f"Column {column.name!r} holds numbers, but row {column.index[row] + 1} (not counting the header) "
-            f"has {cell[:40]!r}. {fix}"
-        )
-    return values
+def some_filled(column: pd.Series) -> pd.Series:
+    """Cells from all over the column that are no gaps, to judge it by without parsing it all."""
+    for stride in (1 + len(column) // _CELLS_TO_JUDGE, 1):
+        cells = column.iloc[::stride]
+        cells = cells[~is_gap(cells)]
+        if stride == 1 or len(cells) >= _CELLS_TO_JUDGE / 10:
+            break
+    return cells.iloc[:: 1 + len(cells) // _CELLS_TO_JUDGE]
 
 
-def mean_and_scale(values: np.ndarray) -> tuple[float, float]:
-    """The mean and the standard deviation, without overflow for values near the limits of float64."""
-    size = np.abs(values).max()
-    return float((values / size).mean() * size), float((values / size).std() * size)
-
-
-def _has_number_dtype(column: pd.Series) -> bool:
+def has_number_dtype(column: pd.Series) -> bool:
     return pd.api.types.is_any_real_numeric_dtype(column)
-
-
-def _by_distinct(column: pd.Series, to_text: Callable[[Any], str]) -> pd.Series:
-    codes, distinct = pd.factorize(column)  # a missing cell gets -1, which picks the last text
-    texts = np.array([*map(to_text, distinct), ""], dtype=object)
-    return pd.Series(texts[codes], index=column.index, name=column.name, dtype=object)

@@ -1,7 +1,7 @@
 """How each column of a table becomes inputs of the network."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,14 +12,14 @@ from torch import Tensor
 
 from rbf_torch import ops
 from rbf_torch.errors import InputError
-from rbf_torch.tables import _cells
-from rbf_torch.tables._header import missing_column
+from rbf_torch.tables import _categories, _cells, _notation
+from rbf_torch.tables._dates import as_moments
 
-_MOST_CATEGORIES = 100
 _LONGEST_STRING = 10_000
 _FEWEST_TO_JUDGE_UNITS = 20
-_QUARTILES = (0.25, 0.5, 0.75)
+_MOST_TO_JUDGE_UNITS = 2**16
 FARTHEST = 1e9  # standard deviations: as far from every centre as anything, yet its square is finite
+PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}  # days
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class NumberColumn:
     sizes: Sequence[float] = ()  # the quartiles of log |value|, where that is not 0
 
     def __post_init__(self) -> None:
-        if not (np.isfinite([self.fill, self.mean, self.scale]).all() and self.scale > 0):
-            raise InputError(f"Column {self.name!r} has numbers too large or too small to scale. Change its units.")
+        _require_scalable(self)
+        if len(self.sizes) not in (0, 3) or not np.isfinite(self.sizes).all():
+            raise InputError(f"The sizes of column {self.name!r} are not its three quartiles. Leave them out.")
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        values = np.nan_to_num(_cells.numbers(column), nan=self.fill)
-        return ((values - self.mean) / self.scale).clip(-FARTHEST, FARTHEST)[:, None]
+        return _scaled(self, _filled(self, _notation.numbers(column)))[:, None]
 
     def decode(self, inputs: np.ndarray) -> np.ndarray:
         # Rounded to a millionth of the spread, or a 0 would come back as 1e-16.
@@ -48,15 +48,49 @@ class NumberColumn:
 
     def change_of_units(self, column: pd.Series) -> float | None:
         """A factor, beyond 2 and beyond chance, by which the values differ in size but not in relative spread."""
-        logs = _log_sizes(_cells.numbers(column))
-        if not self.sizes or len(logs) < _FEWEST_TO_JUDGE_UNITS:
+        values = _notation.numbers(column)
+        n_values = int((np.abs(values) > 0).sum())
+        if not self.sizes or n_values < _FEWEST_TO_JUDGE_UNITS:
             return None
-        (low, middle, high), (new_low, new_middle, new_high) = self.sizes, np.quantile(logs, _QUARTILES)
+        (low, middle, high), (new_low, new_middle, new_high) = self.sizes, size_quartiles(values)
         spread, shift = high - low, new_middle - middle
         # Among few distinct values, a small change in their shares moves a median far, but not the other quartiles.
         moved = min(abs(new_low - low), abs(shift), abs(new_high - high))
         is_alike = spread / 2 <= new_high - new_low + 1e-9 and new_high - new_low <= 2 * spread + 1e-9
-        return float(np.exp(shift)) if is_alike and moved > max(np.log(2), 4 * spread / len(logs) ** 0.5) else None
+        return float(np.exp(shift)) if is_alike and moved > max(np.log(2), 4 * spread / n_values**0.5) else None
+
+
+@dataclass(frozen=True)
+class DateColumn:
+    """One input, (days since 1970 − mean) / scale, and then a sine and a cosine for each cycle."""
+
+    kind: ClassVar[str] = "date"
+    name: str
+    fill: float
+    mean: float
+    scale: float
+    cycles: Sequence[str] = ()  # of "year", "week" and "day"
+
+    def __post_init__(self) -> None:
+        _require_scalable(self)
+        if not set(self.cycles) <= PERIODS.keys():
+            raise InputError(f"Column {self.name!r} has an unknown cycle. Use year, week or day.")
+
+    @property
+    def width(self) -> int:
+        return 1 + 2 * len(self.cycles)
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        days = _filled(self, _notation.days(column))
+        angles = [2 * np.pi * (days / PERIODS[cycle] % 1) for cycle in self.cycles]
+        return np.column_stack([_scaled(self, days), *(wave(angle) for angle in angles for wave in (np.sin, np.cos))])
+
+    def decode(self, inputs: np.ndarray) -> np.ndarray:
+        days = (inputs[:, 0] * self.scale + self.mean).clip(-7e5, 29e5)  # years of four digits
+        if 0 <= self.mean < 1 and self.scale < 1:
+            return np.array([moment[11:] for moment in np.datetime_as_string(as_moments(days), "m")], dtype=object)
+        has_times = "day" in self.cycles or self.scale < 1
+        return np.datetime_as_string(as_moments(days + 0.5 * (not has_times)), "m" if has_times else "D").astype(object)
 
 
 @dataclass(frozen=True)
@@ -73,8 +107,7 @@ class TextColumn:
         return len(self.categories)
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        codes = pd.Index(self.categories).get_indexer(_cells.category_keys(column))
-        return codes[:, None] == np.arange(self.width)
+        return _categories.numbers_among(self.categories, column)[:, None] == np.arange(self.width)
 
     def decode(self, inputs: np.ndarray) -> np.ndarray:
         return np.array(self.categories, dtype=object)[inputs.argmax(1)]
@@ -92,7 +125,7 @@ class StringColumn:
         lengths = strings.str.len().to_numpy()
         if lengths.max(initial=0) > _LONGEST_STRING:
             raise InputError(
-                f"Row {column.index[lengths.argmax()] + 1} of column {self.name!r} has {lengths.max():,} characters. "
+                f"Column {self.name!r} has {lengths.max():,} characters at {_cells.place(column, lengths.argmax())}. "
                 f"Shorten it to at most {_LONGEST_STRING:,}."
             )
         return ops.code_points(strings).numpy()
@@ -101,33 +134,13 @@ class StringColumn:
         return np.array(ops.strings_of(torch.from_numpy(inputs)), dtype=object)
 
 
-Feature = NumberColumn | TextColumn | StringColumn
+Feature = NumberColumn | DateColumn | TextColumn | StringColumn
 
 
-def feature_for(column: pd.Series) -> Feature | str:
-    """How to encode the column, or the reason to leave it out."""
-    name = str(column.name)
-    if _cells.holds_numbers(column):
-        values = _cells.numbers(column)
-        known = values[~np.isnan(values)]
-        if len(known) == 0:
-            return "empty"
-        if known.min() < known.max():
-            fill = float(np.median(known))
-            sizes = np.quantile(_log_sizes(known), _QUARTILES).tolist()
-            return NumberColumn(name, fill, *_cells.mean_and_scale(np.nan_to_num(values, nan=fill)), sizes)
-
-    counts = _cells.category_keys(column).value_counts()
-    if len(counts) == 1:
-        return "constant"
-    if len(counts) == len(column) or len(counts) > max(len(column) / 2, 10):
-        return "mostly unique text"
-    commonest = sorted(counts.index, key=lambda key: (-counts[key], key))[:_MOST_CATEGORIES]
-    return TextColumn(name, sorted(commonest), has_others=len(commonest) < len(counts))
-
-
-def _log_sizes(values: np.ndarray) -> np.ndarray:
-    return np.log(np.abs(values[np.abs(values) > 0]))
+def size_quartiles(values: np.ndarray) -> list[float]:
+    sizes = np.abs(values)
+    sizes = sizes[sizes > 0]
+    return np.quantile(np.log(sizes[:: 1 + len(sizes) // _MOST_TO_JUDGE_UNITS]), (0.25, 0.5, 0.75)).tolist()
 
 
 def spans(features: Sequence[Feature]) -> list[slice]:
@@ -140,22 +153,26 @@ def spans(features: Sequence[Feature]) -> list[slice]:
 
 def encode(features: Sequence[Feature], frame: pd.DataFrame) -> Tensor:
     """The network's inputs (N, d), in float64."""
-    require_columns(frame, [feature.name for feature in features])
-    return torch.from_numpy(np.hstack([feature.encode(frame[feature.name]) for feature in features], dtype=float))
+    if isinstance(features[0], StringColumn):
+        return torch.from_numpy(features[0].encode(frame[features[0].name]).astype(float))
+    places = spans(features)
+    x, rows = np.empty((len(frame), places[-1].stop)), max(2**18 // len(features), 2**14)
+    # In blocks of rows, which stay in the cache while their columns are written.
+    for start in range(0, len(frame), rows):
+        block = frame.iloc[start : start + rows]
+        for feature, span in zip(features, places, strict=True):
+            x[start : start + rows, span] = feature.encode(block[feature.name])
+    return torch.from_numpy(x)
 
 
-def as_read(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame as if read from a file: columns named by text, and an index that counts the rows."""
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"Columns are matched by name, so pass a pandas DataFrame, not a {type(frame).__name__}.")
-    named = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
-    if named.columns.has_duplicates:
-        raise InputError(f"Several columns are named {named.columns[named.columns.duplicated()][0]!r}. Rename them.")
-    return named.reset_index(drop=True)
+def _require_scalable(column: NumberColumn | DateColumn) -> None:
+    if not (np.isfinite([column.fill, column.mean, column.scale]).all() and column.scale > 0):
+        raise InputError(f"Column {column.name!r} has numbers too large or too small to scale. Change its units.")
 
 
-def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
-    names = list(names)
-    for name in names:
-        if name not in frame.columns:
-            raise missing_column(name, [other for other in frame.columns if other not in names])
+def _filled(column: NumberColumn | DateColumn, values: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), column.fill, values)
+
+
+def _scaled(column: NumberColumn | DateColumn, values: np.ndarray) -> np.ndarray:
+    return ((values - column.mean) / column.scale).clip(-FARTHEST, FARTHEST)

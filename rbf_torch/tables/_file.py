@@ -22,7 +22,8 @@ from rbf_torch.nn import (
     RowNetwork,
     SimilarityLayer,
 )
-from rbf_torch.tables._features import Feature, NumberColumn, StringColumn, TextColumn
+from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, StringColumn, TextColumn
+from rbf_torch.tables._notation import Habits
 from rbf_torch.tables._target import Classes, Target, Values
 from rbf_torch.tables._write import replace_file
 
@@ -34,6 +35,7 @@ _KEY = "rbf_torch"
 _WARP, _LANDMARKS, _ERRORS = "warp.", "novelty.landmarks", "intervals.errors"
 _FEATURES: dict[str, type[Feature]] = {
     NumberColumn.kind: NumberColumn,
+    DateColumn.kind: DateColumn,
     TextColumn.kind: TextColumn,
     StringColumn.kind: StringColumn,
 }
@@ -52,6 +54,7 @@ def save(path: Path, model: "TableModel") -> None:
         "features": [_described(feature) for feature in model.features],
         "target": _described(model.target),
         "numbered_columns": model.numbered_columns,
+        "habits": dataclasses.asdict(model.habits),
         "calibration": model.calibration and dataclasses.asdict(model.calibration),
         "novelty": model.novelty and {"radius": model.novelty.radius, "similarity": model.novelty.similarity},
     }
@@ -147,4 +150,5 @@ def _contents(document: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str,
         "calibration": calibration,
         "novelty": novelty,
         "intervals": intervals,
+        "habits": Habits(**document.get("habits", {})),
     }

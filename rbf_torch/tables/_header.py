@@ -5,14 +5,16 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
-from rbf_torch.errors import InputError, suggest
-from rbf_torch.tables._cells import GAPS, NUMBER
+from rbf_torch.errors import InputError
+from rbf_torch.tables._cells import GAPS
+from rbf_torch.tables._names import matched, missing_columns, numbered
+from rbf_torch.tables._numbers import NUMBER, is_number
 
 _SEPARATORS = ",;\t|"
+_LINES_SEARCHED = 100
 
 
 @dataclass(frozen=True)
@@ -20,56 +22,92 @@ class Row:
     start: int  # lines before it
     end: int  # lines up to its end
     separator: str
+    quote: str
     cells: list[str]
 
-    def numbers(self) -> list[float]:
-        return [float(cell) for cell in self.cells if re.fullmatch(NUMBER, cell)]
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip(_SEPARATORS + " ")]
+
+    @property
+    def width(self) -> int:
+        """Without the empty cells at its end."""
+        return len(self.cells) - next((count for count, cell in enumerate(reversed(self.cells)) if cell), 0)
 
     def is_mostly_numbers(self) -> bool:
-        return len(self.cells) > 1 and 2 * len(self.numbers()) > sum(cell.lower() not in GAPS for cell in self.cells)
+        cells = [cell for cell in self.cells if cell.lower() not in GAPS]
+        return len(self.cells) > 1 and 2 * sum(map(is_number, cells)) > len(cells)
 
 
-def find_first_row(path: Path, lines: list[str], names: Collection[str] | None) -> Row:
-    """The first row that holds most of the names. With None, there is no header: the first row of all."""
-    rows = [row for separator in _SEPARATORS for row in _possible_headers(lines, separator)]
-    if not rows:
-        raise InputError(f"{path} is empty. A table needs a header, and rows under it.")
+def rows_of(lines: Iterable[str], separator: str, quote: str) -> Iterator[Row]:
+    reader, start = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True), 0
+    with contextlib.suppress(csv.Error):  # under the wrong separator, a wide row is one cell past csv's limit
+        for cells in reader:
+            yield Row(start, reader.line_num, separator, quote, [cell.strip() for cell in cells])
+            start = reader.line_num
+
+
+def first_row(lines: list[str], names: Collection[str] | None) -> Row | None:
+    """The first row that holds most of the names. With None, there is no header: the first row of data."""
+    candidates = []
+    for separator in _SEPARATORS:
+        quote = _quote("".join(lines)[: 2**20], separator)
+        rows = [row for row in itertools.islice(rows_of(lines, separator, quote), _LINES_SEARCHED) if row.filled]
+        if not rows:
+            continue
+        ((usual, count),) = Counter(len(row.cells) for row in reversed(rows)).most_common(1)
+        if names is None:
+            # Decimal commas split every line evenly too, so any other separator that does is the one.
+            splits = usual > 1 and (separator != "," and count > len(rows) / 2, count)
+            data = (row for row in rows if usual == 1 or len(row.filled) > 1 or is_number(row.filled[0]))
+            candidates.append(((splits or (False, 0),), next(data, rows[0])))
+        for row in _possible_headers(rows) if names is not None else ():
+            fits = len(row.cells) >= usual > 1
+            rank = (len(matched(names or (), row.cells)), fits, fits and len(row.filled) > 1, len(row.cells) > 1)
+            candidates.append(((*rank, -row.start, len(row.cells)), row))  # type: ignore[arg-type]
+    return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
+
+
+def labels(row: Row, names: Collection[str] | None, file_name: str) -> list[str]:
+    """The columns' names, if the row is a header that holds some of those asked for."""
     if names is None:
-        return max(rows, key=lambda row: (-row.start, len(row.cells)))
-
-    wanted = set(names)
-    header = max(rows, key=lambda row: (len(wanted & set(row.cells)), len(row.cells) > 1, -row.start, len(row.cells)))
-    found = wanted & set(header.cells)
-    if not found:
-        header = max(rows, key=lambda row: (len(row.cells), -row.start))
-
+        return numbered(len(row.cells))
+    found = matched(names, row.cells)
     # Years and positions are numbers too, but as names they rise, or fall in even steps.
-    steps = {after - before for before, after in itertools.pairwise(header.numbers())}
+    numbers = [float(cell) for cell in row.cells if re.fullmatch(NUMBER, cell)]
+    steps = {after - before for before, after in itertools.pairwise(numbers)}
     in_order = all(step > 0 for step in steps) or (len(steps) == 1 and 0 not in steps)
     is_named = len(found) > 1 or any(in_order or not re.fullmatch(NUMBER, name) for name in found)
-    if header.is_mostly_numbers() and not is_named:
+    if row.is_mostly_numbers() and not is_named:
         raise InputError(
-            f"{path} starts with data, not with names of columns. Add a header row, or fit with --no-header, "
+            f"{file_name} starts with data, not with names of columns. Add a header row, or fit with --no-header, "
             "which names the columns 1, 2, 3 and so on."
         )
     if not found:
-        raise missing_column(next(iter(names)), header.cells)
-    for name, count in Counter(filter(None, header.cells)).items():
+        error = missing_columns(list(names)[:1], row.filled)
+        is_position = len(names) == 1 and next(iter(names)) in numbered(len(row.cells))
+        raise InputError(f"{error}{' If the first row is data, use --no-header.' * is_position}")
+    return unique_labels(row.cells, file_name)
+
+
+def unique_labels(cells: list[str], file_name: str) -> list[str]:
+    for name, count in Counter(filter(None, cells)).items():
         if count > 1:
-            raise InputError(f"{path} has {count} columns named {name!r}. Give each its own name.")
-    return header
+            raise InputError(f"{file_name} has {count} columns named {name!r}. Give each its own name.")
+    return [cell or f"Unnamed: {index}" for index, cell in enumerate(cells)]
 
 
-def missing_column(name: str, others: list[str]) -> InputError:
-    return InputError(f"Column {name!r} is not in the table. {suggest(name, others) if others else 'Add it.'}")
+def _possible_headers(rows: list[Row]) -> Iterator[Row]:
+    """All rows but those under one of their own shape that is as full, which are data."""
+    fullest: dict[int, int] = {}
+    for row in rows:
+        n_filled = len(row.filled) + (not row.cells[0])  # a column of row numbers has no name
+        if n_filled > max(fullest.get(len(row.cells), 0), fullest.get(row.width, 0)):
+            yield row
+        fullest[len(row.cells)] = max(n_filled, fullest.get(len(row.cells), 0))
 
 
-def _possible_headers(lines: list[str], separator: str) -> Iterator[Row]:
-    """Rows wider than all above them. A title is narrower than the header, and data is not wider."""
-    reader, start, widest = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0, 0
-    with contextlib.suppress(csv.Error):  # under the wrong separator, a wide row is one cell past csv's limit
-        for cells in reader:
-            width = max((place for place, cell in enumerate(cells, 1) if cell.strip(_SEPARATORS + " ")), default=0)
-            if width > widest:
-                yield Row(start, reader.line_num, separator, [cell.strip() for cell in cells])
-            start, widest = reader.line_num, max(width, widest)
+def _quote(text: str, separator: str) -> str:
+    edge = f"[{separator}\n]"
+    single, double = (len(re.findall(f"(?<={edge}) *{q}[^{q}\n]*{q} *(?={edge})", f"\n{text}\n")) for q in "'\"")
+    return "'" if single > double else '"'

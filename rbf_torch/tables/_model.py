@@ -1,7 +1,7 @@
 """A network together with the encoding of the table that it was fitted to."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +12,18 @@ from rbf_torch import ops
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting import Calibration, Intervals, Novelty, largest_contributions
 from rbf_torch.nn import ColumnWarp, RBFNetwork
-from rbf_torch.tables import _file
+from rbf_torch.tables import _file, _rereading
 from rbf_torch.tables._centers import decoded, encoded_centers
+from rbf_torch.tables._columns import conformed
 from rbf_torch.tables._doubts import Doubts
-from rbf_torch.tables._features import Feature, NumberColumn, StringColumn, as_read, encode, require_columns
+from rbf_torch.tables._features import Feature, StringColumn, encode
+from rbf_torch.tables._names import as_read, required
+from rbf_torch.tables._notation import Habits, Notation
 from rbf_torch.tables._onnx import as_onnx
 from rbf_torch.tables._prepare import PreparedTable
-from rbf_torch.tables._read import numbered, read_table
+from rbf_torch.tables._reading import Reading
+from rbf_torch.tables._scoring import Scores
+from rbf_torch.tables._shards import Progress
 from rbf_torch.tables._target import Classes, Target
 from rbf_torch.tables._write import replace_file
 
@@ -37,6 +42,7 @@ class TableModel:
     calibration: Calibration | None = None  # of a classifier
     novelty: Novelty | None = None  # of the encoded columns
     intervals: Intervals | None = None  # of the standardised target
+    habits: Habits = field(default_factory=Habits)
 
     @classmethod
     def for_table(
@@ -51,7 +57,8 @@ class TableModel:
         similarity = network.layer.name if isinstance(table.features[0], StringColumn) else None
         novelty = Novelty.fit(table.x, similarity=similarity, generator=ops.seeded(0))
         intervals = None if residuals is None else Intervals.fit(residuals)
-        return cls(network, table.features, table.target, table.numbered_columns, warp, calibration, novelty, intervals)
+        columns = table.features, table.target, table.numbered_columns
+        return cls(network, *columns, warp, calibration, novelty, intervals, table.habits)
 
     @classmethod
     def load(cls, path: str | Path) -> "TableModel":
@@ -89,13 +96,17 @@ class TableModel:
         probabilities: bool = False,
         interval: float | None = None,
         explain: bool = False,
+        keep: Sequence[str] = (),
+        reading: Reading | None = None,
     ) -> Iterator[pd.DataFrame]:
-        """`predict_table` for each part of a large table. Warnings come once, at the end."""
+        """`predict_table` for each part of a large table. Columns to `keep` come first, and warnings at the end."""
         labels = self._labels() if probabilities else []
         margin = None if interval is None else self._margin(interval)
-        doubts = Doubts(self.features)
+        doubts, notation = Doubts(self.features), Notation(reading or Reading(), self.habits)
         for frame in frames:
-            x, novelty = self._inputs(as_read(frame), doubts)
+            rows = as_read(frame)
+            kept = {name: rows[name].array for name in required(keep, rows.columns).values()}
+            x, novelty = self._inputs(conformed(rows, self.features, notation), doubts)
             outputs = self.network.predict(x).double()
             columns = {"prediction": self.target.decode(outputs.numpy())}
             if probabilities:
@@ -105,22 +116,31 @@ class TableModel:
                 columns |= {"lower": columns["prediction"] - margin, "upper": columns["prediction"] + margin}
             if novelty is not None:
                 columns["novelty"] = novelty.numpy().round(4)
-            yield pd.DataFrame(columns | (self._explanation(x, outputs) if explain else {}), index=frame.index)
+            columns |= self._explanation(x, outputs) if explain else {}
+            if taken := kept.keys() & columns.keys():
+                raise InputError(f"The output has its own column {min(taken)!r}. Rename the one that you --keep.")
+            yield pd.DataFrame(kept | columns, index=frame.index)
         doubts.warn()
 
     def evaluate(self, frame: pd.DataFrame) -> dict[str, float | None]:
         """`rows` that have a target, and `accuracy`, or `rmse` and `r2` (None if the target is constant)."""
-        frame, name = as_read(frame), self.target.name
-        require_columns(frame, [*(feature.name for feature in self.features), name])
-        rows = frame[self.target.is_known(frame[name])]
-        if len(rows) == 0:
-            raise InputError(f"No row has a value in column {name!r} to score against. Fill it, or use predict.")
-        if len(rows) < len(frame):
-            warn(f"Skipped {len(frame) - len(rows):,} row(s) with no value in column {name!r}.")
-        doubts = Doubts(self.features)
-        outputs = self.network.predict(self._inputs(rows, doubts)[0]).double().numpy()
+        return self.evaluate_tables([frame])
+
+    def evaluate_tables(
+        self, frames: Iterable[pd.DataFrame], *, reading: Reading | None = None
+    ) -> dict[str, float | None]:
+        """`evaluate`, over all parts of a large table."""
+        doubts, notation = Doubts(self.features), Notation(reading or Reading(), self.habits)
+        scores, name = Scores(self.target), self.target.name
+        for frame in map(as_read, frames):
+            spelled = required([*(feature.name for feature in self.features), name], frame.columns)[name]
+            is_known = scores.are_known(notation.blanked(frame[[spelled]])[spelled])
+            rows = conformed(frame[is_known], [*self.features, self.target], notation)
+            if len(rows):
+                scores.add(rows[name], self.network.predict(self._inputs(rows, doubts)[0]).double().numpy())
+        result = scores.result()
         doubts.warn()
-        return {"rows": len(rows), **self.target.scores(rows[name], outputs)}
+        return result
 
     def centers(self, most: int | None = None) -> pd.DataFrame:
         """The centres in the table's own units, under the numbers from 1 that explanations give them.
@@ -142,27 +162,20 @@ class TableModel:
     def warped(self, x: Tensor) -> Tensor:
         return x if self.warp is None else self.warp.transform(x)
 
-    def read(self, path: str | Path) -> pd.DataFrame:
-        """Read a file as the model's own table was read."""
-        names = [column.name for column in (*self.features, self.target)]
-        as_text = [
-            self.target.name,
-            *(feature.name for feature in self.features if not isinstance(feature, NumberColumn)),
-        ]
-        if self.numbered_columns is None:
-            return read_table(path, names, as_text=as_text)
+    def read(self, path: str | Path, *, reading: Reading | None = None) -> pd.DataFrame:
+        """Read a file as the model's own table was read. The index counts its rows from 0."""
+        return _rereading.whole(self, path, reading or Reading())
 
-        # Which position holds text is known only once it is clear whether the target is there.
-        all_names = numbered(self.numbered_columns)
-        frame = read_table(path, names, as_text=all_names, header=False)
-        if frame.shape[1] == len(all_names) - 1:
-            return frame.set_axis([name for name in all_names if name != self.target.name], axis=1)
-        if frame.shape[1] != len(all_names):
-            raise InputError(
-                f"{path} has {frame.shape[1]} columns. The model was fitted with --no-header, so give it the same "
-                f"{len(all_names)} columns in the same order, or all but the target."
-            )
-        return frame
+    def read_parts(
+        self,
+        path: str | Path,
+        *,
+        keep: Collection[str] = (),
+        reading: Reading | None = None,
+        progress: Progress | None = None,
+    ) -> Iterator[pd.DataFrame]:
+        """A file or a folder of any size, in parts for `predict_tables` or `evaluate_tables`."""
+        return _rereading.in_parts(self, path, keep, reading or Reading(), progress)
 
     def _inputs(self, frame: pd.DataFrame, doubts: Doubts) -> tuple[Tensor, Tensor | None]:
         """What the network takes, and each row's novelty."""

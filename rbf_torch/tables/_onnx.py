@@ -14,7 +14,8 @@ from rbf_torch import ops
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import Calibration
 from rbf_torch.nn import ColumnWarp, Interpolant, NearestNeighbors, RBFNetwork
-from rbf_torch.tables._features import FARTHEST, NumberColumn, StringColumn, TextColumn
+from rbf_torch.tables._features import FARTHEST, PERIODS, DateColumn, Feature, NumberColumn, StringColumn, TextColumn
+from rbf_torch.tables._notation import Notation
 from rbf_torch.tables._target import Classes, Values
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ _SPARE_NEIGHBORS = 32
 
 
 def as_onnx(model: "TableModel") -> bytes:
-    """The input `x` is float64 (N, columns), where NaN is a gap and a category is its number from 0."""
+    """The input `x` is float64 (N, columns), with NaN for a gap, a category's number, and a date's days since 1970."""
     if isinstance(model.features[0], StringColumn):
         raise InputError("ONNX has no distance between strings, so this model cannot be exported. Use predict.")
     try:
@@ -59,6 +60,7 @@ def as_onnx(model: "TableModel") -> bytes:
     about = {
         "columns": [feature.name for feature in model.features],
         "categories": {f.name: f.categories for f in model.features if isinstance(f, TextColumn)},
+        "dates": [feature.name for feature in model.features if isinstance(feature, DateColumn)],
     }
     if classes:
         about["labels"] = classes.labels
@@ -77,18 +79,13 @@ class _WholeModel(nn.Module):
         super().__init__()
         self.network, self.warp = copy.deepcopy(model.network).cpu(), copy.deepcopy(model.warp)
         self.target, self.calibration = model.target, model.calibration or Calibration()
-        # For each input: its column, and then its category, or −1 and its fill, mean and scale.
-        inputs = [
-            (column, *fields)
-            for column, feature in enumerate(model.features)
-            for fields in (
-                [(-1, feature.fill, feature.mean, feature.scale)]
-                if isinstance(feature, NumberColumn)
-                else [(category, _gap_number(feature), 0, 1) for category in range(feature.width)]  # type: ignore[union-attr]
-            )
-        ]
-        columns, self.codes, self.fills, self.means, self.scales = torch.tensor(inputs, dtype=torch.float64).mT.clone()
-        self.columns = columns.long()
+        inputs = [(column, *fields) for column, feature in enumerate(model.features) for fields in _inputs(feature)]
+        by_field = torch.tensor(inputs, dtype=torch.float64).mT.clone()
+        columns, self.codes, self.fills, self.means, self.scales, self.periods, self.phases = by_field
+        self.columns, self.has_cycles = columns.long(), bool(self.periods.any())
+        self.turn = torch.tensor([2 * np.pi], dtype=torch.float64)
+        self.is_number = torch.tensor([isinstance(model.features[column], NumberColumn) for column in self.columns])
+        self.missing = [torch.tensor([mark]) for mark in Notation(usual=model.habits).missing_numbers()]
         if isinstance(self.target, Values):
             # As tensors, because the exporter rounds Python's numbers to float32.
             self.to_units = torch.tensor([self.target.scale, self.target.mean], dtype=torch.float64)
@@ -96,7 +93,12 @@ class _WholeModel(nn.Module):
     def forward(self, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         x = x.index_select(1, self.columns)
         x = torch.where(x == x, x, self.fills)
+        for mark in self.missing:
+            x = torch.where((x == mark) & self.is_number, self.fills, x)
         scaled = ((x - self.means) / self.scales).clamp(-FARTHEST, FARTHEST)
+        if self.has_cycles:
+            turns = x / torch.where(self.periods > 0, self.periods, self.scales) + self.phases
+            scaled = torch.where(self.periods > 0, ((turns - turns.floor()) * self.turn).sin(), scaled)
         x = torch.where(self.codes < 0, scaled, (x == self.codes).double())
         outputs = _outputs(self.network, x if self.warp is None else _warped(self.warp.cpu(), x)).double()
         if isinstance(self.target, Values):
@@ -104,8 +106,14 @@ class _WholeModel(nn.Module):
         return outputs.argmax(1), self.calibration(outputs)
 
 
-def _gap_number(feature: TextColumn) -> int:
-    return feature.categories.index("") if "" in feature.categories else -1
+def _inputs(feature: Feature) -> list[tuple[float, ...]]:
+    """For each input: its category or −1, its fill, mean and scale, and the period and phase of its wave."""
+    if isinstance(feature, TextColumn):
+        gap = feature.categories.index("") if "" in feature.categories else -1
+        return [(category, gap, 0, 1, 0, 0) for category in range(feature.width)]
+    assert isinstance(feature, NumberColumn | DateColumn)
+    waves = [(PERIODS[cycle], phase) for cycle in getattr(feature, "cycles", ()) for phase in (0, 0.25)]
+    return [(-1, feature.fill, feature.mean, feature.scale, *wave) for wave in [(0, 0), *waves]]
 
 
 def _warped(warp: ColumnWarp, x: Tensor) -> Tensor:

@@ -1,88 +1,84 @@
-"""From a file to a DataFrame."""
+"""From a file of any kind to a DataFrame."""
 
-import gzip
-import io
-import itertools
-import warnings
-import zlib
+import shutil
+import sys
+import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-import charset_normalizer
 import pandas as pd
 
-from rbf_torch.errors import InputError, warn
-from rbf_torch.tables._header import find_first_row
+from rbf_torch.errors import InputError
+from rbf_torch.tables._delimited import Delimited, as_csv_text
+from rbf_torch.tables._layouts import sheet_rows
+from rbf_torch.tables._names import matched
+from rbf_torch.tables._parquet import Parquet
+from rbf_torch.tables._reading import Reading
+from rbf_torch.tables._text import Text, signature
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_LINES_SEARCHED_FOR_HEADER = 100
+TableFile = Delimited | Parquet
+CELLS_IN_A_PART = 2**20
 
 
 def read_table(
-    path: str | Path, names: Collection[str], *, as_text: Collection[str] | None = (), header: bool = True
+    path: str | Path,
+    names: Collection[str],
+    *,
+    as_text: Collection[str] | None = (),
+    header: bool = True,
+    reading: Reading | None = None,
 ) -> pd.DataFrame:
-    """Read a delimited text file, plain or gzipped. The index counts its rows from 0.
+    """Read delimited or aligned text, plain or gzipped, Parquet or xlsx. The index counts its rows from 0.
+
+    Numbers that are not plain stay text here. `prepare` and `TableModel` read them.
 
     Args:
+        path: "-" is standard input.
         names: Columns that the table should have.
         as_text: Columns whose cells are kept as they were typed. None means all.
         header: If False, the columns are named 1, 2, 3 and so on.
     """
-    path = Path(path)
-    text = io.StringIO(_decoded(path), newline=None)
-    first = find_first_row(path, list(itertools.islice(text, _LINES_SEARCHED_FOR_HEADER)), names if header else None)
-    separator = first.separator
-    if header:
-        labels = [cell or f"Unnamed: {index}" for index, cell in enumerate(first.cells)]
+    file = open_file(path, names if header else None, reading or Reading())
+    texts = None if as_text is None else matched(as_text, file.columns).values()
+    if not (frames := list(file.parts(texts))):
+        raise no_rows(file.name)
+    return frames[0].reset_index(drop=True)
+
+
+def open_file(path: str | Path, names: Collection[str] | None, reading: Reading) -> TableFile:
+    """Find the header by the names, or with None number the columns. The file can then be read many times."""
+    name, path, copies = shown_name(path), Path(path), []
+    if str(path) == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
+        copies.append(tempfile.TemporaryDirectory(prefix="rbf-torch-"))
+        with (copy := Path(copies[0].name, "table")).open("wb") as file:
+            if str(path) == "-":
+                shutil.copyfileobj(sys.stdin.buffer, file)
+            else:
+                with path.open("rb") as pipe:
+                    shutil.copyfileobj(pipe, file)
+        path = copy
+
+    table: TableFile
+    if signature(path) == b"PAR1":
+        table = Parquet(path, name, header=names is not None)
+    elif signature(path) == b"PK\3\4":
+        folder, text = as_csv_text(sheet_rows(path, name, names or (), reading.sheet), name)
+        copies.append(folder)
+        table = Delimited(text, name, names, reading)
     else:
-        labels = numbered(len(first.cells))
-
-    text.seek(0)
-    for _ in range(first.end if header else first.start):
-        text.readline()
-    try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            frame = pd.read_csv(
-                text,
-                sep=separator,
-                names=labels,
-                index_col=False,
-                dtype=str if as_text is None else dict.fromkeys(as_text, str),
-                na_values=[""],
-                keep_default_na=False,
-                skipinitialspace=True,
-                low_memory=False,
-            )
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        raise InputError(
-            f"The rows of {path} do not all fit its {len(labels)} columns ({str(error).strip()}). "
-            f"Close any open quote, and put quotes around cells that hold {separator!r}."
-        ) from error
-
-    # Spreadsheets leave empty rows at the end. Those inside stay, so that predictions line up.
-    filled = frame.notna().any(axis=1).to_numpy().nonzero()[0]
-    if len(filled) == 0:
-        raise InputError(f"{path} has no rows under its header. Add some, or check that the file was saved whole.")
-    if ignored := len(frame) - 1 - filled[-1]:
-        warn(f"Ignored {ignored:,} empty row(s) at the end of {path}.")
-    return frame.iloc[: filled[-1] + 1]
+        table = Delimited(Text.surveyed(path, name, reading.encoding), name, names, reading)
+    table.copies = copies
+    return table
 
 
-def numbered(n_columns: int) -> list[str]:
-    return [str(number) for number in range(1, n_columns + 1)]
+def shown_name(path: str | Path) -> str:
+    return "standard input" if str(path) == "-" else str(path)
 
 
-def _decoded(path: Path) -> str:
-    raw = path.read_bytes()
-    try:
-        raw = gzip.decompress(raw) if path.suffix.lower() == ".gz" else raw
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from error
-    # Its statistics are made for prose, and take a UTF-8 table of numbers for Windows-1252. A sample of
-    # one byte turns them off, which leaves the byte order mark and whether the bytes are valid UTF-8.
-    decoded = charset_normalizer.from_bytes(
-        raw, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if decoded is None or "\0" in str(decoded)[:1000]:
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save the table as CSV, in UTF-8.")
-    return str(decoded)
+def no_rows(name: str) -> InputError:
+    return InputError(f"{name} has no rows under its header. Add some, or check that the file was saved whole.")
+
+
+def rows_in_a_part(n_cells: int) -> int:
+    """For rows that become so many numbers each."""
+    return max(CELLS_IN_A_PART // n_cells, 256)

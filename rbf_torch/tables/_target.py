@@ -8,7 +8,9 @@ import pandas as pd
 
 from rbf_torch.checks import require_choice
 from rbf_torch.errors import InputError, warn
-from rbf_torch.tables import _cells
+from rbf_torch.tables import _categories, _cells, _notation
+from rbf_torch.tables._limits import MOST_CLASSES
+from rbf_torch.tables._numbers import Numbers, is_number, mean_and_scale, unit_in
 
 _MOST_INFERRED_CLASSES = 30
 
@@ -24,19 +26,16 @@ class Values:
     scale: float
 
     def is_known(self, column: pd.Series) -> np.ndarray:
-        return ~np.isnan(_cells.numbers(column))
+        return ~np.isnan(_notation.numbers(column))
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        return (_cells.numbers(column) - self.mean) / self.scale
+        return (_notation.numbers(column) - self.mean) / self.scale
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, 0] * self.scale + self.mean
 
     def scores(self, column: pd.Series, outputs: np.ndarray) -> dict[str, float | None]:
-        truth = self.encode(column)
-        squared_error = float(np.mean((outputs[:, 0] - truth) ** 2))
-        r2 = 1 - squared_error / float(truth.var()) if truth.min() < truth.max() else None
-        return {"rmse": squared_error**0.5 * self.scale, "r2": r2}
+        return _scores(self, column, outputs)
 
 
 @dataclass(frozen=True)
@@ -52,24 +51,17 @@ class Classes:
         return len(self.labels)
 
     def is_known(self, column: pd.Series) -> np.ndarray:
-        return (self.encode(column) >= 0) | ~_cells.is_gap(column).to_numpy()
+        return (self.encode(column) >= 0) | ~_cells.is_gap(column)
 
     def encode(self, column: pd.Series) -> np.ndarray:
         """Class numbers, and −1 for any other label."""
-        return pd.Index([*map(_cells.category_key, self.labels)]).get_indexer(_cells.category_keys(column))
+        return _categories.numbers_among(self.labels, column)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return self._typed_labels()[outputs.argmax(1)]
 
     def scores(self, column: pd.Series, outputs: np.ndarray) -> dict[str, float | None]:
-        truth = self.encode(column)
-        if (truth < 0).any():
-            unseen = _cells.spellings(column[truth < 0])
-            warn(
-                f"{len(unseen):,} row(s) have a class that the model never saw, "
-                f"such as {unseen.iloc[0][:40]!r}. They count as wrong."
-            )
-        return {"accuracy": float(np.mean(outputs.argmax(1) == truth))}
+        return _scores(self, column, outputs)
 
     def _typed_labels(self) -> np.ndarray:
         """Numbers or booleans where those print as the labels were typed, so that 007 stays text."""
@@ -82,33 +74,70 @@ class Classes:
 Target = Values | Classes
 
 
-def target_for(column: pd.Series, task: str | None) -> Target:
-    """Text, or whole numbers with at most 30 distinct values, mean classification unless `task` is given."""
+def may_be_classes(first_cells: list[str]) -> bool:
+    """If not, the column may be parsed as numbers at once, since no spelling has to be kept."""
+    cells = {cell.strip() for cell in first_cells} - _cells.GAPS
+    return not all(map(is_number, cells)) or len({*map(_cells.category_key, cells)}) <= _MOST_INFERRED_CLASSES
+
+
+def require_task(column: pd.Series, task: str | None, typed_as: str | None) -> None:
     if task is not None:
         require_choice("task", task, [Values.kind, Classes.kind])
-    name, numeric = str(column.name), _cells.holds_numbers(column)
-    if task == Values.kind and not numeric and _cells.parse_numbers(column).isna().all():
-        raise InputError(f"Regression needs numbers, but column {name!r} holds text. Use --task classification.")
+    if typed_as == "date" or (task == Values.kind and typed_as in ("text", "exact")):
+        raise InputError(f"Column {column.name!r} is the target, and cannot be fitted as {typed_as}. Drop its --type.")
+    is_text = task == Values.kind and not _cells.has_number_dtype(column)
+    if is_text and (cells := Numbers(column)).are_words().any() and np.isnan(cells.values(None)).all():
+        fix = _fix_of_unit(column) or "Use --task classification."
+        raise InputError(f"Regression needs numbers, but column {column.name!r} holds text. {fix}")
 
-    if task == Values.kind or (numeric and task is None):
-        values = _cells.numbers(column)
-        values = values[~np.isnan(values)]
-        distinct = np.unique(values)
-        _require_variety(name, [f"{value:g}" for value in distinct[:2]])
-        if task == Values.kind or len(distinct) > _MOST_INFERRED_CLASSES or (distinct % 1).any():
-            return Values(name, *_cells.mean_and_scale(values))
 
-    # Among numbers, NA marks a gap. Among words it is a label like any other.
-    known = column[~_cells.is_gap(column) if numeric else _cells.spellings(column) != ""]
-    labels = _cells.spellings(known[~_cells.category_keys(known).duplicated()]).tolist()
+def has_target(column: pd.Series, is_numeric: bool, *, exact: bool) -> np.ndarray:
+    """Among numbers, NA marks a gap. Among words it is a label like any other."""
+    if _cells.has_number_dtype(column):
+        return column.notna().to_numpy()
+    codes, texts = _cells.distinct(column)
+    marks = _cells.GAPS if is_numeric else {""} if exact or _categories.are_signs(texts) else _cells.SURE_GAPS
+    return ~texts.str.lower().isin(marks).to_numpy(bool)[codes]
+
+
+def target_for(typed: pd.Series, converted: pd.Series, task: str | None, is_numeric: bool, *, exact: bool) -> Target:
+    """Text, or whole numbers with at most 30 distinct values, mean classification unless `task` is given."""
+    name = str(typed.name)
+    if is_numeric and task != Classes.kind:
+        values = _notation.numbers(converted)
+        if len(values) == 0 or values.min() == values.max():
+            _require_variety(name, [f"{value:g}" for value in values[:1]])
+        if task == Values.kind or (values != values.round()).any() or len(pd.unique(values)) > _MOST_INFERRED_CLASSES:
+            return Values(name, *mean_and_scale(values))
+
+    n_spellings = typed.nunique()
+    labels = list(_categories.counted(typed, exact=exact)) if n_spellings <= 10 * MOST_CLASSES else None
+    n_classes = n_spellings if labels is None else len(labels)
+    fix = "If these are amounts, use --task regression." if is_numeric else "Check that it is the right --target."
+    if n_classes > len(typed) / 2 and n_classes > 1:
+        problem = f"Column {name!r} has {n_classes:,} classes in {len(typed):,} rows, too few rows to learn each."
+        if n_classes > _MOST_INFERRED_CLASSES:
+            raise InputError(f"{problem} {_fix_of_unit(typed) or fix}")
+        warn(f"{problem} {_fix_of_unit(typed) or fix}")
+    if labels is None or n_classes > MOST_CLASSES:
+        raise InputError(f"Column {name!r} has {n_classes:,} classes, and the limit is {MOST_CLASSES:,}. {fix}")
     _require_variety(name, labels)
-    if len(labels) > len(known) / 2:
-        problem = f"Column {name!r} has {len(labels):,} classes in {len(known):,} rows, too few rows to learn each."
-        fix = "If these are amounts, use --task regression." if numeric else "Check that it is the right --target."
-        if len(labels) > _MOST_INFERRED_CLASSES:
-            raise InputError(f"{problem} {fix}")
-        warn(f"{problem} {fix}")
-    return Classes(name, sorted(labels, key=lambda label: (len(label) if numeric else 0, label)))
+    if not exact:
+        _categories.warn_of_merged(typed, labels)
+    return Classes(name, sorted(labels, key=lambda label: (len(label) if is_numeric else 0, label)))
+
+
+def _scores(target: Target, column: pd.Series, outputs: np.ndarray) -> dict[str, float | None]:
+    from rbf_torch.tables._scoring import Scores  # which imports this file
+
+    scores = Scores(target)
+    scores.add(column, outputs)
+    return {name: value for name, value in scores.result().items() if name != "rows"}
+
+
+def _fix_of_unit(column: pd.Series) -> str | None:
+    unit = unit_in(column)
+    return unit and f"If these are amounts, take the unit {unit!r} out of the cells."
 
 
 def _require_variety(name: str, distinct: list[str]) -> None:

@@ -1,19 +1,21 @@
 """Writing results: whole or not at all, and with text that stays text."""
 
 import os
-import re
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
-from rbf_torch.tables._cells import NUMBER
+from rbf_torch.tables._numbers import is_number
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Write under a temporary name and then rename, so that a failure leaves the old file as it was."""
+    pieces = [content] if isinstance(content, bytes | bytearray | memoryview) else content
     if path.exists() and not path.is_file():
-        path.write_bytes(content)  # a pipe or a device such as /dev/null, which a rename would destroy
+        with path.open("wb") as file:  # a pipe or a device such as /dev/null, which a rename would destroy
+            file.writelines(pieces)
         return
     path = path.resolve()
     temporary = path.with_name(f".rbf-torch-{secrets.token_hex(8)}.tmp")
@@ -21,7 +23,7 @@ def replace_file(path: Path, content: bytes) -> None:
         with temporary.open("xb") as file:
             if path.exists():
                 temporary.chmod(path.stat().st_mode)
-            file.write(content)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
@@ -47,5 +49,6 @@ def as_csv(table: pd.DataFrame, *, header: bool = True) -> str:
 
 
 def _as_inert_text(label: str) -> str:
-    is_formula = len(label) > 1 and label[0] in "=+-@" and not re.fullmatch(f"[-+]+|{NUMBER}", label)
+    text = label.lstrip()
+    is_formula = len(text) > 1 and text[0] in "=+-@" and text.strip("+-") and not is_number(text)
     return f"'{label}" if is_formula else label

@@ -1,0 +1,115 @@
+"""A table's columns, decided once, and any rows of such a table in their terms."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rbf_torch.errors import InputError, warn
+from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, StringColumn
+from rbf_torch.tables._limits import MOST_COLUMNS, MOST_INPUTS
+from rbf_torch.tables._meaning import UNIQUE_TEXT, feature_for, kind_of
+from rbf_torch.tables._names import required
+from rbf_torch.tables._notation import Notation
+from rbf_torch.tables._numbers import holds_numbers
+from rbf_torch.tables._target import Target, Values, has_target, require_task, target_for
+
+
+@dataclass(frozen=True)
+class Columns:
+    features: list[Feature]
+    target: Target
+    left_out: dict[str, str]  # the reason for each column
+    rows: pd.DataFrame  # those that have a target, converted
+
+    @property
+    def n_inputs(self) -> int:
+        return sum(getattr(feature, "width", 1) for feature in self.features)
+
+
+def decide(
+    frame: pd.DataFrame, target: str, task: str | None, drop: Collection[str], strings: bool, notation: Notation
+) -> Columns:
+    if frame.shape[1] > MOST_COLUMNS:
+        raise InputError(f"The table has over {MOST_COLUMNS:,} columns, the limit. Keep those that matter most.")
+    (target,), drop = required([target], frame.columns).values(), set(required(drop, frame.columns).values())
+    if target in drop:
+        raise InputError(f"Column {target!r} is the target, so it cannot be dropped. Remove it from --drop.")
+    types = notation.reading.types
+    given = {column: types[name] for name, column in required(types, frame.columns).items()}
+    frame = notation.blanked(frame.drop(columns=list(drop)))
+
+    typed_as = given.get(target)
+    is_numeric = holds_numbers(frame[target]) if typed_as is None else typed_as == "number"
+    require_task(frame[target], task, typed_as)
+    is_numeric |= task == Values.kind
+    known = has_target(frame[target], is_numeric, exact=typed_as == "exact")
+    typed = frame if known.all() else frame[known]
+
+    names = frame.columns.drop(target)
+    kinds = {name: given.get(name) or ("text" if strings else kind_of(typed[name])) for name in names}
+    numbers, dates = ([name for name in names if kinds[name] == kind] for kind in ("number", "date"))
+    rows = notation.converted(typed, numbers + [target] * (is_numeric and task != "classification"), dates)
+    outputs = target_for(typed[target], rows[target], task, is_numeric, exact=typed_as == "exact")
+    if not isinstance(outputs, Values):
+        rows = rows.assign(**{target: typed[target]})
+
+    def meaning(name: str, is_given: bool) -> Feature | str:
+        if strings and rows[name].notna().any():
+            return StringColumn(name)
+        return feature_for(rows[name], kinds[name], is_given=is_given)
+
+    meanings = {name: meaning(name, name in given) for name in names}
+    if all(isinstance(found, str) for found in meanings.values()):  # then a counter is what y is a function of
+        meanings |= {name: meaning(name, True) for name in names if meanings[name] == "a counter"}
+    features = [found for found in meanings.values() if not isinstance(found, str)]
+    left_out = {name: found for name, found in meanings.items() if isinstance(found, str)}
+    # A separator at the end of each line makes no column.
+    left_out = {name: why for name, why in left_out.items() if why != "empty" or not name.startswith("Unnamed: ")}
+    columns = Columns(features, outputs, left_out, rows)
+    _require_usable(columns, strings)
+    return columns
+
+
+def conformed(frame: pd.DataFrame, columns: Sequence[Feature | Target], notation: Notation) -> pd.DataFrame:
+    """Just those columns, under their own names, and converted to their own types."""
+    spelled = required([column.name for column in columns], frame.columns)
+    frame = notation.blanked(frame[list(spelled.values())].set_axis(list(spelled), axis=1))
+    numbers = [column for column in columns if isinstance(column, NumberColumn | Values)]
+    dates = [column.name for column in columns if isinstance(column, DateColumn)]
+    frame = notation.converted(frame, [column.name for column in numbers], dates)
+    for column in numbers:
+        if notation.usual and column.name in notation.percent and column.name not in notation.usual.percent:
+            frame[column.name] /= _percent_divisor(frame[column.name], column, notation)
+    return frame
+
+
+def _percent_divisor(values: pd.Series, column: NumberColumn | Values, notation: Notation) -> int:
+    """A model that saw no percent signs may have seen 15 or 0.15 for 15%. The sizes that it saw show which."""
+    if column.name not in notation.divisors:
+        as_typed, as_share = np.abs(values.median() / np.array([1, 100]) - column.mean) / column.scale
+        notation.divisors[column.name] = 100 if as_typed > 5 and as_share < 3 else 1
+        if notation.divisors[column.name] == 100:
+            warn(f"The model saw shares in column {column.name!r}, so 15% is read as 0.15.", depth=4)
+    return notation.divisors[column.name]
+
+
+def _require_usable(columns: Columns, strings: bool) -> None:
+    features, left_out = columns.features, columns.left_out
+    if strings and len(features) > 1:
+        raise InputError(
+            f"Strings are compared in one column, and there are {len(features):,} beside the target, such as "
+            f"{features[0].name!r} and {features[1].name!r}. Leave out all but one with --drop."
+        )
+    if not features:
+        reasons = "".join(f" {name!r} is {reason}." for name, reason in list(left_out.items())[:5])
+        raise InputError(
+            f"No column is left to predict {columns.target.name!r} from.{reasons} Add columns of numbers or categories"
+            f"{', or compare strings with --similarity edit' * (UNIQUE_TEXT in left_out.values())}."
+        )
+    if columns.n_inputs > MOST_INPUTS:
+        raise InputError(
+            f"The columns and their categories make {columns.n_inputs:,} inputs, and the limit is {MOST_INPUTS:,}. "
+            "Leave out columns of text, with --drop."
+        )

@@ -1,0 +1,148 @@
+"""Tables that have no separator, as rows of cells: a sheet of a workbook, and columns aligned with spaces."""
+
+import datetime
+import itertools
+import re
+import warnings
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rbf_torch.errors import InputError, suggest, warn
+from rbf_torch.tables._header import rows_of
+from rbf_torch.tables._names import folded, matched
+from rbf_torch.tables._numbers import is_number
+
+Splitter = Callable[[str], list[str]]
+
+_ROWS_SEARCHED = 100
+_LONGEST_FOOTER = 5  # lines
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, SyntaxError, TypeError, AttributeError)
+
+
+def sheet_rows(path: Path, file_name: str, names: Collection[str], sheet: str | None) -> Iterator[list[str]]:
+    """Of the given sheet, or else the first that holds most of the names."""
+    import openpyxl  # slow to load
+
+    try:
+        with path.open("rb") as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions
+            pages = {page.title: page for page in openpyxl.load_workbook(file, read_only=True, data_only=True)}
+            for page in pages.values():
+                page.reset_dimensions()  # some programs write wrong ones
+            if sheet is not None and not matched([sheet], pages):
+                raise InputError(f"{file_name} has no sheet {sheet!r}. {suggest(sheet, pages)}")
+            title = matched([sheet], pages)[sheet] if sheet is not None else _best_sheet(pages, names, file_name)
+            width = max((len(row) for row in pages[title].iter_rows(max_row=_ROWS_SEARCHED)), default=0)
+            for row in pages[title].iter_rows():
+                cells = [*map(_as_shown, row)]
+                yield cells + [""] * (width - len(cells)) if any(cells) else []
+    except _DAMAGE as error:
+        raise InputError(f"{file_name} is not a whole xlsx workbook. Save the table as CSV, or as xlsx.") from error
+
+
+def _best_sheet(pages: dict[str, Any], names: Collection[str], file_name: str) -> str:
+    def n_names(page: Any) -> int:
+        rows = page.iter_rows(max_row=_ROWS_SEARCHED)
+        return max((len(matched(names, map(_as_shown, row))) for row in rows), default=-1)
+
+    counts = {title: n_names(page) for title, page in pages.items()}
+    best, *others = (title for title, count in counts.items() if count == max(counts.values()))
+    if others and (counts[best] > 0 or not names):
+        warn(f"Read sheet {best!r} of {file_name}, and not {others[0]!r}. --sheet chooses another.")
+    return best
+
+
+def _as_shown(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return str(value.total_seconds())
+    if type(value) in (int, float) and cell.number_format.endswith("%"):
+        return f"{100 * value:.15g}%"
+    if type(value) is int and not cell.number_format.strip("0"):
+        return str(value).zfill(len(cell.number_format))
+    # A line for each row, so that a line's number is its row's.
+    return "" if value is None else " ".join(str(value).splitlines()).strip()
+
+
+def space_splitter(
+    head: list[str], all_lines: Callable[[], Iterable[str]], names: Collection[str] | None
+) -> tuple[int, Splitter] | None:
+    """The header's line and how to cut it and those under it, if the columns are set apart by spaces."""
+    head, wanted = head[:_ROWS_SEARCHED], [folded(name) for name in list(names or ())[:_ROWS_SEARCHED]]
+    quote = max("\"'", key="".join(head).count)
+
+    def words(line: str) -> list[str]:
+        return next((row.cells for row in rows_of([line.strip().expandtabs()], " ", quote)), [])
+
+    starts = [
+        start
+        for start, line in enumerate(head)
+        if (any(f" {name} " in f" {folded(' '.join(words(line)))} " for name in wanted) if names else line.strip())
+    ]
+    for start in starts[:5]:
+        rows = [words(line) for line in head[start:] if not _is_rule(line)]
+        body = rows[: max(len(rows) - _LONGEST_FOOTER, 2)]
+        is_even = len({len(row) for row in [*body, *(row for row in rows if any(map(is_number, row[:1])))]}) == 1
+        splitters = [words] if is_even and Counter(map(len, rows))[len(rows[0])] == len(rows) else []
+        for split in itertools.chain(splitters, _by_position(all_lines, start), [words] * is_even):
+            cells = split(head[start])
+            if len(cells) > 1 and (matched(names, cells) if names else any(map(is_number, cells))):
+                return start, split
+    return None
+
+
+def spaced_rows(lines: Iterable[str], start: int, split: Splitter) -> Iterator[list[str]]:
+    return ([] if number < start or _is_rule(line) else split(line) for number, line in enumerate(lines))
+
+
+def _by_position(all_lines: Callable[[], Iterable[str]], start: int) -> Iterator[Splitter]:
+    """Cuts where every line has a space, so that a cell may hold spaces or be empty. None if there are no such."""
+    lines = (line for line in itertools.islice(all_lines(), start, None) if not _is_rule(line))
+    header, body, last = _marks(next(lines, "")), 0, list[int]()
+    for line in lines:
+        last.append(_marks(line))
+        if len(last) > _LONGEST_FOOTER:
+            body |= last.pop(0)
+    for marks in last:
+        if len(_runs(header | body | marks)) > 0.8 * len(_runs(header | body)) or not body:  # a footer runs across
+            body |= marks
+
+    spans = _runs(header | body)
+    for span in [span for span in spans if not body >> span[0] & (1 << span[1] - span[0]) - 1]:
+        # A word of the header with nothing under it is part of the name that is one space away.
+        at = spans.index(span)
+        sides = [side for side in (at + 1, at - 1) if 0 <= side < len(spans)]
+        if near := [side for side in sides if 1 in (spans[side][0] - span[1], span[0] - spans[side][1])]:
+            spans[near[0]][:] = min(spans[near[0]][0], span[0]), max(spans[near[0]][1], span[1])
+            del spans[at]
+
+    def split(line: str) -> list[str]:
+        line = line.rstrip().expandtabs()
+        if any(line[end : end + 1].strip() for _, end in spans):
+            return [line.strip()]
+        return [line[begin:end].strip() for begin, end in spans]
+
+    if len(spans) > 1:
+        yield split
+
+
+def _marks(line: str) -> int:
+    """A bit for each character that is no space."""
+    codes = np.frombuffer(line.rstrip().expandtabs().encode("utf-32-le"), np.uint32)
+    return int.from_bytes(np.packbits(codes != ord(" "), bitorder="little").tobytes(), "little")
+
+
+def _runs(marks: int) -> list[list[int]]:
+    return [list(run.span()) for run in re.finditer("1+", f"{marks:b}"[::-1])]
+
+
+def _is_rule(line: str) -> bool:
+    return not line.strip() or ("--" in line or "==" in line) and not line.strip("-=+ \n")

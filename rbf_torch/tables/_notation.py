@@ -1,0 +1,161 @@
+"""How one table writes its numbers, dates and gaps.
+
+A cell that can be read in two ways follows a flag, or else its column, the other columns, or the model's own table.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from rbf_torch.errors import InputError
+from rbf_torch.tables import _cells
+from rbf_torch.tables._dates import Dates, as_moments
+from rbf_torch.tables._numbers import Numbers
+from rbf_torch.tables._reading import Reading
+
+_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What a model remembers of its table's notation."""
+
+    missing: Sequence[str] = ()
+    decimal: str | None = None  # only if its numbers had commas, or needed the flag
+    date_order: str | None = None
+    percent: Sequence[str] = ()  # the columns that had percent signs
+
+    def __post_init__(self) -> None:
+        Reading(decimal=self.decimal, date_order=self.date_order)  # which checks them
+        if not all(isinstance(text, str) for text in (*self.missing, *self.percent)):
+            raise InputError("Marks of gaps and names of columns are text. Put quotes around them.")
+
+
+@dataclass
+class Notation:
+    """It learns from each part of a table that it converts. `usual` is None while a model is being fitted."""
+
+    reading: Reading = field(default_factory=Reading)
+    usual: Habits | None = None
+    remarks: dict[str, str] = field(default_factory=dict)  # how a column was read, where that was not plain
+
+    def __post_init__(self) -> None:
+        self._missing = tuple(dict.fromkeys([*(self.usual or Habits()).missing, *self.reading.missing]))
+        self._decimals, self._orders, self._has_commas = Counter[str](), Counter[str](), False
+        self.percent, self.divisors = set[str](), dict[str, int]()
+
+    @property
+    def habits(self) -> Habits:
+        decimal = self.reading.decimal or (_commonest(self._decimals) if self._has_commas else None)
+        order = self.reading.date_order or _commonest(self._orders)
+        return Habits(self._missing, decimal, order, sorted(self.percent))
+
+    def missing_numbers(self) -> np.ndarray:
+        values = Numbers(pd.Series(self._missing, dtype=object)).values(self.reading.decimal)
+        return values[~np.isnan(values)]
+
+    def blanked(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """With gaps in place of the user's own marks for them."""
+        if not self._missing:
+            return frame
+        values, keys = self.missing_numbers(), {_cells.loose_key(mark) for mark in self._missing}
+
+        def is_marked(column: pd.Series) -> np.ndarray:
+            if _cells.has_number_dtype(column):
+                return column.isin(values).to_numpy()
+            codes, texts = _cells.distinct(column)
+            is_word = np.array([_cells.loose_key(text) in keys for text in texts.tolist()])
+            return (is_word | np.isin(Numbers(texts).values(self.reading.decimal), values))[codes]
+
+        return frame.mask(np.column_stack([is_marked(column) for _, column in frame.items()]))
+
+    def converted(self, frame: pd.DataFrame, numbers: Sequence[str], dates: Sequence[str]) -> pd.DataFrame:
+        """The frame with real numbers and dates in those columns. A stray word there is an error."""
+        plain = set(frame.select_dtypes("number", exclude=["timedelta", "complex"]).columns)
+        typed = {name: Numbers(frame[name]) for name in numbers if name not in plain}
+        self._decimals.update(filter(None, (cells.decimal for cells in typed.values())))
+        if typed and not self._decimals and any((frame[name] % 1 > 0).any() for name in plain):
+            self._decimals["."] += 1
+        values = {name: self._numbers(frame[name], cells) for name, cells in typed.items()}
+
+        spelled = {name: Dates(frame[name]) for name in dates}
+        orders = {name: cells.orders for name, cells in spelled.items()}
+        self._orders.update(possible[0] for possible in orders.values() if len(possible) == 1)
+        values |= {name: as_moments(self._days(frame[name], spelled[name], orders[name])) for name in dates}
+        if not values:
+            return frame
+        return pd.DataFrame({name: values.get(name, column) for name, column in frame.items()}, frame.index, copy=False)
+
+    def _numbers(self, column: pd.Series, cells: Numbers) -> np.ndarray:
+        if (words := cells.are_words()).any():
+            raise self._stray(column, words, "numbers")
+        sample = "".join(map(str, column.iloc[:: 1 + len(column) // 1000].tolist()))
+        decimal = self.reading.decimal or cells.decimal or _commonest(self._decimals)
+        if decimal is None and (ambiguous := cells.are_ambiguous()).any():
+            decimal = self._assumed_decimal(column, ambiguous)
+        if "," in sample:
+            self._has_commas = True
+            self._decimals[decimal or "."] += 1
+            self.remarks[str(column.name)] = "decimal comma" if decimal == "," else "thousands separators"
+        if "%" in sample:
+            self.percent.add(str(column.name))
+            self.remarks.setdefault(str(column.name), "in percent")
+        return _finite(column, cells.values(decimal))
+
+    def _assumed_decimal(self, column: pd.Series, ambiguous: np.ndarray) -> str:
+        separator, position = getattr(column.index.name, "separator", None), int(ambiguous.argmax())
+        cell = str(column.iloc[position]).strip()
+        # Semicolons are what spreadsheets separate with where the comma is the decimal mark.
+        if separator != "," and self.usual and self.usual.decimal and (separator or "," in cell):
+            return self.usual.decimal
+        if separator == "," or ("," not in cell and (self.usual or separator != ";")):
+            return "."
+        raise InputError(
+            f"In column {column.name!r}, {cell!r} at {_cells.place(column, position)} may have decimals or thousands, "
+            "and no other number shows which. Name the decimal mark, with --decimal . or --decimal ,"
+        )
+
+    def _days(self, column: pd.Series, cells: Dates, possible: list[str]) -> np.ndarray:
+        hints = [*(possible if len(possible) == 1 else self._orders), self.usual and self.usual.date_order]
+        order = self.reading.date_order or next((hint for hint in hints if hint in possible), None)
+        if order is None and possible:
+            position = int(cells.are_ambiguous(possible).argmax())
+            raise InputError(
+                f"In column {column.name!r}, {str(column.iloc[position]).strip()!r} at "
+                f"{_cells.place(column, position)} may be {' or '.join(_ORDERS[order] for order in possible)}, and no "
+                f"other date shows which. Say which, with {' or '.join(f'--date-order {order}' for order in possible)}."
+            )
+        if order and possible:
+            self.remarks[str(column.name)] = _ORDERS[order]
+        if (words := cells.are_words(order)).any():
+            raise self._stray(column, words, f"dates{f', {_ORDERS[order]}' if order and possible else ''}")
+        return cells.days(order)
+
+    def _stray(self, column: pd.Series, words: np.ndarray, holds: str) -> InputError:
+        as_text = f", or read the column as categories with --type '{column.name}=text'" * (self.usual is None)
+        return _cells.bad_cell(column, words, holds, f"Correct the cell, make it a gap with --missing{as_text}.")
+
+
+def numbers(column: pd.Series) -> np.ndarray:
+    """A column on its own as float64, with NaN for gaps."""
+    if not _cells.has_number_dtype(column):
+        column = Notation(usual=Habits()).converted(column.to_frame(), [column.name], []).iloc[:, 0]
+    return _finite(column, column.astype("float64").to_numpy())
+
+
+def days(column: pd.Series) -> np.ndarray:
+    """A column on its own as days since 1970, with NaN for gaps."""
+    return Dates(Notation(usual=Habits()).converted(column.to_frame(), [], [column.name]).iloc[:, 0]).days(None)
+
+
+def _finite(column: pd.Series, values: np.ndarray) -> np.ndarray:
+    if (infinite := np.isinf(values)).any():
+        raise _cells.bad_cell(column, infinite, "finite numbers", "Correct the cell, or make it a gap with --missing.")
+    return values
+
+
+def _commonest(votes: Counter[str]) -> str | None:
+    return votes.most_common(1)[0][0] if votes else None

@@ -1,0 +1,101 @@
+"""Numbers as people type them. Only one such as 1,234 or 1.234 needs to be told its decimal mark."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from rbf_torch.tables import _cells
+
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_SIGN = r"(?:%|[A-Z]{0,2}\$|[€£¥₹₩₽₺₪¢]|EUR|USD|GBP|CHF|kr\.?|zł)"
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+_WITH_POINT = rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:[, '’]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?|\.\d+){_EXPONENT}"
+_WITH_COMMA = rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:[. '’]\d{{3}})+)(?:,\d+)?|,\d+){_EXPONENT}"
+_DIGITS = f"(?:{_WITH_POINT}|{_WITH_COMMA})"
+_AMOUNT = rf"(?:{_SIGN} ?)?(?:{_DIGITS}|\({_DIGITS}\))(?: ?{_SIGN})?"
+_TYPED = rf"[-+−–]? ?{_AMOUNT}|{_SIGN} ?[-+−–]{_DIGITS}|\({_AMOUNT}\)|{_AMOUNT}[-−]"
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(_TYPED, cell.strip()) is not None
+
+
+class Numbers:
+    """The distinct cells of a column, each read with a decimal point and with a decimal comma."""
+
+    def __init__(self, column: pd.Series) -> None:
+        self._column = column
+        self._codes, texts = _cells.distinct(column)
+        self._gaps = _cells.are_gaps(texts)
+        self._with_point = _floats(texts, NUMBER)
+        self._with_comma = np.where(_matches(texts, r".*\..*"), np.nan, self._with_point)
+
+        others = (np.isnan(self._with_point) & ~self._gaps) | _matches(texts, r"[-+]?[1-9]\d{0,2}\.\d{3}")
+        typed = texts[others]
+        typed = typed.mask(is_wide := ~_matches(typed, "[ -~]*"), typed[is_wide].str.normalize("NFKC"))
+        typed = typed.where(_matches(typed, _TYPED), "")
+        digits = typed.str.replace(rf"{_SIGN}|[()]|[-−]$", "", regex=True).str.strip("-+−– ")
+        signs = np.where(_matches(typed, r"[^\d]*[-−–(].*|.*[-−]"), -1, 1)
+        for values, form, thousands in [(self._with_point, _WITH_POINT, ","), (self._with_comma, _WITH_COMMA, ".")]:
+            bare = digits.where(_matches(digits, form), "").str.replace(f"[{thousands} '’]", "", regex=True)
+            values[others] = signs * _floats(bare.str.replace(",", "."), NUMBER)
+
+    @property
+    def decimal(self) -> str | None:
+        """The mark that most cells prove, of those that can be read in one way only."""
+        points, commas = (int(np.isnan(values).sum()) for values in (self._with_comma, self._with_point))
+        return None if points == commas else "." if points > commas else ","
+
+    def are_ambiguous(self) -> np.ndarray:
+        return (np.abs(self._with_point - self._with_comma) > 0)[self._codes]
+
+    def are_words(self) -> np.ndarray:
+        return (np.isnan(self._with_point) & np.isnan(self._with_comma) & ~self._gaps)[self._codes]
+
+    def values(self, decimal: str | None) -> np.ndarray:
+        """With NaN for gaps and for words."""
+        first, second = (self._with_point, self._with_comma)[:: -1 if decimal == "," else 1]
+        return np.where(np.isnan(first), second, first)[self._codes]
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether the column is meant to be numbers, even if some cells are mistyped."""
+    if _cells.has_number_dtype(column):
+        return True
+    sample = _cells.some_filled(column).tolist()
+    if sum(is_number(str(cell)) for cell in sample[:: 1 + len(sample) // 100]) < min(len(sample), 50) / 10:
+        return False
+    cells = Numbers(column)
+    values, words = cells.values(None), column[cells.are_words()]
+    values = values[~np.isnan(values)]
+    n_values = len(pd.unique(values))
+    if len(words) == 0:
+        # A single number beside gap marks, such as 1 and "-", is two categories.
+        return n_values != 1
+    if len(words) >= len(values):
+        return False
+    # Few values beside a word that recurs, such as 1, 2 and "3+", are categories too.
+    return len(words) == 1 or (n_values > 10 and (words.nunique() <= 5 or len(words) <= len(values) / 9))
+
+
+def unit_in(column: pd.Series) -> str | None:
+    """The unit, if nearly every cell is a number with the same one behind it."""
+    units = _cells.spellings(_cells.some_filled(column)).str.extract(r"^[-+]?\d[\d.,]*\s?([^\d\s.,]\D{0,9})$")[0]
+    counts = units.value_counts()
+    return counts.index[0] if len(counts) and counts.iloc[0] > 0.9 * len(units) else None
+
+
+def mean_and_scale(values: np.ndarray) -> tuple[float, float]:
+    """The mean and the standard deviation, without overflow for values near the limits of float64."""
+    size = max(values.max(), -values.min())
+    values = values / size
+    return float(values.mean() * size), float(values.std() * size)
+
+
+def _matches(texts: pd.Series, pattern: str) -> np.ndarray:
+    return texts.str.fullmatch(f"(?:{pattern})").to_numpy(bool)
+
+
+def _floats(texts: pd.Series, pattern: str) -> np.ndarray:
+    return texts.where(_matches(texts, pattern)).astype("float64[pyarrow]").to_numpy(float, True, np.nan)
