@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,13 @@ import torch
 from torch import Tensor
 
 from rbf_torch.errors import InputError, suggest
+
+_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller, for versions 2 and 1: the files of the limit and the use, and the prefix of a sum in memory.stat.
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
@@ -205,8 +213,38 @@ def require_device(name: str | torch.device) -> None:
 
 
 def free_memory(device: torch.device) -> int:
-    """The bytes that new tensors on the device can still take."""
+    """The bytes that new tensors on the device can still take, within the limits of a container or of `ulimit`."""
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return psutil.virtual_memory().available
+    return max(0, min([psutil.virtual_memory().available, *_room_under_rlimits(), *_room_in_cgroups()]))
+
+
+def _room_under_rlimits() -> Iterator[int]:
+    if hasattr(psutil, "RLIMIT_AS"):  # only where the system enforces it
+        process = psutil.Process()
+        used = process.memory_info()
+        for resource, n_bytes in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                yield limit - n_bytes
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """Under the limit of this process's control group, and of each one above it."""
+    try:
+        lines = _OWN_CGROUPS.read_text().splitlines()
+    except OSError:
+        return
+    for _, controller, path in (line.split(":", 2) for line in lines):
+        if controller not in _CGROUP_FILES:
+            continue
+        limit, use, prefix = _CGROUP_FILES[controller]
+        own = Path(path.lstrip("/"))
+        for folder in (_CGROUPS / controller / group for group in (own, *own.parents)):
+            try:
+                room = int((folder / limit).read_text()) - int((folder / use).read_text())
+                counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+            except (OSError, ValueError):  # not mounted here, or its limit is "max"
+                continue
+            # Files that were read count as used, but give way to new tensors.
+            yield room + sum(int(counts.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
