@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 
 from rbf_torch.errors import InputError
 
+_TABLE = "a CSV, Parquet or xlsx file, a folder of such files, or - for standard input"
+
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
@@ -28,6 +30,13 @@ def _number_or(word: str, number: Callable[[str], float], described: str) -> Cal
             raise argparse.ArgumentTypeError(f"use {described} or {word!r}, not {text!r}") from None
 
     return parse
+
+
+def _typed_column(text: str) -> tuple[str, str]:
+    name, _, kind = text.rpartition("=")
+    if not name.strip():
+        raise argparse.ArgumentTypeError(f"use COLUMN=number, date, text or exact, not {text!r}")
+    return name.strip(), kind.strip().lower()
 
 
 def parser() -> argparse.ArgumentParser:
@@ -70,6 +79,9 @@ def parser() -> argparse.ArgumentParser:
     fit.add_argument("--penalty", default="l2", metavar="P", help="l2 (the default), or kernel for kernel ridge")
     fit.add_argument("--neighbors", type=int, metavar="K", help="how many, with --method neighbors")
     fit.add_argument("--degree", type=int, metavar="D", help="of the polynomial that --method interpolate adds")
+    fit.add_argument(
+        "--distributed", action="store_true", help="under torchrun: the processes share out the files of a folder"
+    )
 
     compare = command("compare", "Compare the closed form with gradient descent on a table, and plot the result.")
     _add_table(compare)
@@ -87,10 +99,14 @@ def parser() -> argparse.ArgumentParser:
     for user_of_model in (predict, evaluate, centers, export):
         user_of_model.add_argument("model", type=Path, metavar="MODEL", help="a file that fit wrote")
     for user_of_rows in (predict, evaluate):
-        user_of_rows.add_argument("table", type=Path, metavar="TABLE", help="a CSV file with the model's columns")
+        user_of_rows.add_argument("table", type=Path, metavar="TABLE", help=f"{_TABLE}, with the model's columns")
+        _add_reading(user_of_rows)
     for writer in (predict, centers):
         writer.add_argument("-o", "--output", type=Path, metavar="CSV", help="default: standard output")
     export.add_argument("-o", "--output", type=Path, required=True, metavar="ONNX", help="the file to write")
+    predict.add_argument(
+        "--keep", action="append", default=[], metavar="COLUMN", help="copy a column to the output; may be repeated"
+    )
     predict.add_argument("--probabilities", action="store_true", help="add a column for each class")
     predict.add_argument(
         "--interval", type=float, metavar="LEVEL", help="add bounds that hold about this share of values, such as 0.9"
@@ -104,7 +120,7 @@ def parser() -> argparse.ArgumentParser:
 
 def _add_table(command: argparse.ArgumentParser) -> None:
     source = command.add_mutually_exclusive_group(required=True)
-    source.add_argument("table", nargs="?", type=Path, metavar="TABLE", help="a CSV file, plain or gzipped")
+    source.add_argument("table", nargs="?", type=Path, metavar="TABLE", help=_TABLE)
     source.add_argument("--dataset", metavar="NAME", help="in place of TABLE: breast_cancer, diabetes, digits or iris")
     command.add_argument("--target", metavar="COLUMN", help="the column to predict")
     command.add_argument("--task", choices=["regression", "classification"], help="default: inferred from the target")
@@ -114,6 +130,32 @@ def _add_table(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--no-header", action="store_true", help="the first row is data; columns are named 1, 2, 3, ..."
     )
+    _add_reading(command).add_argument(
+        "--type",
+        type=_typed_column,
+        action="append",
+        default=[],
+        metavar="COLUMN=KIND",
+        help="read a column as number, date, text, or exact: text whose letter case counts; may be repeated",
+    )
+    command.add_argument(
+        "--max-rows",
+        type=_number_or("all", int, "a whole number"),
+        metavar="N|all",
+        help="hold a sample of so many rows; by default fit holds 100,000 to 1,000,000, and streams the rest",
+    )
+
+
+def _add_reading(command: argparse.ArgumentParser) -> Any:
+    group = command.add_argument_group("reading the table", "A table that can be read in one way only needs none.")
+    group.add_argument("--encoding", metavar="E", help="of text that is not UTF-8, UTF-16 or Windows-1252")
+    group.add_argument("--sheet", metavar="NAME", help="of a workbook")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help=". or , for numbers such as 1,234")
+    group.add_argument("--date-order", choices=["dmy", "mdy", "ymd"], help="for dates such as 01/02/03")
+    group.add_argument(
+        "--missing", action="append", default=[], metavar="MARK", help="marks a gap, such as -200; may be repeated"
+    )
+    return group
 
 
 def _add_settings(command: argparse.ArgumentParser) -> None:

@@ -9,16 +9,22 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from rbf_torch import recipe
+from rbf_torch import ops, recipe
+from rbf_torch.cli import _ranks
 from rbf_torch.cli._progress import Progress
-from rbf_torch.cli._table import describe, table_of
+from rbf_torch.cli._table import describe, note_skipped, table_of
 from rbf_torch.cli._terminal import amount, note, say
 from rbf_torch.fitting import MOST_CENTERS
-from rbf_torch.tables import Classes, TableModel
+from rbf_torch.tables import Classes, PreparedTable, TableModel
 
 
 def fit(options: Namespace) -> None:
-    started = time.perf_counter()
+    with _ranks.joined(options.distributed) as group:
+        _fit(options, group)
+
+
+def _fit(options: Namespace, group: ops.Group) -> None:
+    started, device = time.perf_counter(), _ranks.own_device(options.device, group)
     settings = recipe.Settings(
         method=options.method,
         n_centers=options.centers,
@@ -32,30 +38,31 @@ def fit(options: Namespace) -> None:
         learning_rate=options.learning_rate,
         epochs=options.epochs,
         seed=options.seed,
-        device=options.device,
+        device=device,
     )
-    table = table_of(options, strings=settings.units.takes_strings)
-    settings.require_fitting(len(table.x), table.n_classes)
-    describe(table)
-    if settings.most_centers(len(table.x)) > 2 * MOST_CENTERS:
-        note("This many centres may take minutes to hours, as time grows with their cube. --centers sets fewer.")
-
+    streams = recipe.can_stream(settings)
+    table = table_of(options, strings=settings.units.takes_strings, streams=streams, group=group)
     unit = 1.0 if isinstance(table.target, Classes) else table.target.scale
     shown = Progress(None if table.n_classes else unit, started)
-    output, interrupted = options.output, False
+    result, n_rows, output, interrupted = None, len(table.x), options.output, False
     try:
-        result = recipe.fit(
-            table.x,
-            table.y,
-            settings,
-            n_classes=table.n_classes,
-            progress=shown.ridge_score,
-            on_trial=shown.trial,
-            on_step=shown.step,
-            on_choice=shown.choice,
-        )
-    except recipe.Interrupted as stop:
-        result, output, interrupted = stop.best, output and _beside_any_model(output), True
+        with ops.together(group):
+            if _ranks.is_first(group):
+                result = _chosen(table, settings, shown)
+        if table.all_rows is not None and streams:
+            note(f"Fitting the head on all rows. --max-rows {table.all_rows.n_rows} would fit the centres on all too.")
+            result = _ranks.shared(result, device, group)
+            result = recipe.finish_on_all(result, table.all_rows, settings, n_classes=table.n_classes, group=group)
+            counts = ops.gathered((table.all_rows.n_used, table.all_rows.n_skipped), group)
+            n_rows, n_skipped = map(sum, zip(*counts, strict=True))
+            if n_skipped:
+                note_skipped(n_skipped)
+    except KeyboardInterrupt as stop:
+        if (result := getattr(stop, "best", result)) is None:
+            raise
+        output, interrupted = output and _beside_any_model(output), True
+    if result is None or not _ranks.is_first(group):
+        return
     unseen = None if table.n_classes else result.held_out_outputs
     residuals = None if unseen is None else unseen.x - unseen.y
     model = TableModel.for_table(table, result.network, result.warp, result.calibration, residuals)
@@ -70,13 +77,16 @@ def fit(options: Namespace) -> None:
     summary = {
         "task": table.target.kind,
         "target": table.target.name,
-        "rows": len(table.x),
+        "rows": n_rows,
+        "sampled_rows": None if table.all_rows is None else len(table.x),
         "method": result.method,
         "n_centers": result.network.layer.n_centers,
         "gamma": result.gamma,
         "alpha": result.alpha,
+        "solver": None,  # SOLVER
         "neighbors": getattr(result.network, "k", None),
         "held_out": result.held_out and dataclasses.asdict(result.held_out.in_units(unit)),
+        "columns": {feature.name: feature.kind for feature in table.features},
         "left_out": table.left_out,
         "model": output and str(output),
         "seconds": round(time.perf_counter() - started, 2),
@@ -94,6 +104,23 @@ def fit(options: Namespace) -> None:
         _print_summary(summary)
     if interrupted:
         sys.exit(130)
+
+
+def _chosen(table: PreparedTable, settings: recipe.Settings, shown: Progress) -> recipe.Fit:
+    settings.require_fitting(len(table.x), table.n_classes)
+    describe(table)
+    if settings.most_centers(len(table.x)) > 2 * MOST_CENTERS:
+        note("This many centres may take minutes to hours. --centers sets fewer.")
+    return recipe.fit(
+        table.x,
+        table.y,
+        settings,
+        n_classes=table.n_classes,
+        progress=shown.ridge_score,
+        on_trial=shown.trial,
+        on_step=shown.step,
+        on_choice=shown.choice,
+    )
 
 
 def _beside_any_model(path: Path) -> Path:
@@ -114,7 +141,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
         )
     if summary["alpha"] or summary["method"] == "ridge":
         chosen.append(f"alpha {summary['alpha']:.4g}")
-    say(f"Chosen: {', '.join(chosen)} ({summary['method']})")
+    solver = ", by conjugate gradients" * (summary["solver"] == "cg")
+    say(f"Chosen: {', '.join(chosen)} ({summary['method']}{solver})")
     if held_out := summary["held_out"]:
         is_accuracy = held_out["metric"] == "accuracy"
         say(f"Held-out {'accuracy' if is_accuracy else 'RMSE'} on {held_out['rows']:,} rows:")
@@ -127,6 +155,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
     fitted = (
         "Stopped before the fit on all rows, after"
         if summary["interrupted"]
-        else f"Fitted on all {summary['rows']:,} rows in"
+        else f"Fitted on {'a sample of' if summary['rows'] == summary['sampled_rows'] else 'all'} "
+        f"{summary['rows']:,} rows in"
     )
     say(f"{fitted} {summary['seconds']:.1f} s. {saved}")

@@ -43,8 +43,11 @@ def _run(options: Namespace) -> None:
 def _check_files(options: Namespace) -> None:
     """Find what is wrong with the paths now, and not after the work is done."""
     inputs: list[Path] = [path for name in ("model", "table") if (path := getattr(options, name, None)) is not None]
+    table: Path | None = getattr(options, "table", None)
+    if str(table) == "-":
+        inputs[-1:] = filter(Path.exists, [Path("/dev/stdin")])  # the shell may have opened a file for it
     for path in inputs:
-        if not path.exists() or path.is_dir():
+        if not path.exists() or (path.is_dir() and path != table):
             raise InputError(f"There is no file {path}. Check the path.")
     output: Path | None = getattr(options, "output", None)
     if options.command in ("fit", "compare") and options.table is not None:
@@ -65,8 +68,10 @@ def _check_files(options: Namespace) -> None:
 def check_output(output: Path, inputs: Sequence[Path], flag: str = "-o") -> None:
     if output.is_dir():
         raise InputError(f"{output} is a folder. Give {flag} the name of a file.")
-    if output.exists() and any(output.samefile(path) for path in inputs):
+    if output.is_file() and any(output.samefile(path) for path in inputs):
         raise InputError(f"Writing {output} would overwrite this command's input. Give {flag} another name.")
+    if any(path.is_dir() and path.resolve() == output.resolve().parent for path in inputs):
+        raise InputError(f"Every file in {output.parent} is this command's input. Give {flag} a path outside it.")
     if not output.parent.is_dir():
         raise InputError(f"There is no folder {output.parent} to write {output.name} in. Create it first.")
     if not os.access(output if output.exists() else output.parent, os.W_OK):
@@ -78,5 +83,5 @@ def _check_folder(folder: Path, inputs: Sequence[Path]) -> None:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"{nearest} is not a folder that you may write in. Give -o another folder.")
     if nearest == folder:
-        for name in ("results.csv", "curves.csv"):
+        for name in ("results.csv", "curves.csv", "summary.md"):
             check_output(folder / name, inputs)

@@ -3,29 +3,36 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
+from rbf_torch.cli._passes import Passes
+from rbf_torch.cli._table import reading_of
 from rbf_torch.cli._terminal import amount, note, say
 from rbf_torch.tables import TableModel, as_csv, replace_file
 
 
 def predict(options: Namespace) -> None:
     model = TableModel.load(options.model)
-    table = model.predict_table(
-        model.read(options.table),
+    reading, keep = reading_of(options), [name.strip() for name in options.keep]
+    parts = model.predict_tables(
+        model.read_parts(options.table, keep=keep, reading=reading, progress=Passes("Predicted")),
         probabilities=options.probabilities,
         interval=options.interval,
         explain=options.explain,
+        keep=keep,
+        reading=reading,
     )
-    _write(table.drop(columns=["novelty"] * options.no_novelty, errors="ignore"), options.output)
+    unwanted = ["novelty"] * (options.no_novelty and model.novelty is not None)
+    _write((part.drop(columns=unwanted) for part in parts), options.output)
     if options.interval is not None:
         note(f"Coverage of {100 * options.interval:g}% is approximate: it was measured before the fit on all rows.")
 
 
 def centers(options: Namespace) -> None:
-    _write(TableModel.load(options.model).centers().reset_index(allow_duplicates=True), options.output)
+    _write([TableModel.load(options.model).centers().reset_index(allow_duplicates=True)], options.output)
 
 
 def export(options: Namespace) -> None:
@@ -36,7 +43,8 @@ def export(options: Namespace) -> None:
 
 def evaluate(options: Namespace) -> None:
     model = TableModel.load(options.model)
-    scores = model.evaluate(model.read(options.table))
+    reading = reading_of(options)
+    scores = model.evaluate_tables(model.read_parts(options.table, reading=reading, progress=Passes()), reading=reading)
     if options.json:
         print(json.dumps(scores))
         return
@@ -44,9 +52,9 @@ def evaluate(options: Namespace) -> None:
         say(f"{name:<10}{'undefined' if value is None else amount(value)}")
 
 
-def _write(table: pd.DataFrame, output: Path | None) -> None:
-    content = as_csv(table).encode()
+def _write(parts: Iterable[pd.DataFrame], output: Path | None) -> None:
+    content = (as_csv(part, header=number == 0).encode() for number, part in enumerate(parts))
     if output is None:
-        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.writelines(content)
     else:
         replace_file(output, content)

@@ -1,12 +1,29 @@
-"""The table that fit and compare work on."""
+"""The table that fit and compare work on, and how it was read."""
 
 from argparse import Namespace
 
+from rbf_torch import ops
+from rbf_torch.cli._passes import Passes
 from rbf_torch.cli._terminal import listed, note
-from rbf_torch.tables import Classes, PreparedTable, StringColumn, TextColumn, open_table
+from rbf_torch.tables import Classes, DateColumn, NumberColumn, PreparedTable, Reading, TextColumn, open_table
+
+_MOST_LISTED = 40
 
 
-def table_of(options: Namespace, *, strings: bool = False) -> PreparedTable:
+def reading_of(options: Namespace) -> Reading:
+    return Reading(
+        encoding=options.encoding,
+        sheet=options.sheet,
+        decimal=options.decimal,
+        date_order=options.date_order,
+        missing=options.missing,
+        types=dict(getattr(options, "type", ())),
+    )
+
+
+def table_of(
+    options: Namespace, *, strings: bool = False, streams: bool = False, group: ops.Group = None
+) -> PreparedTable:
     return open_table(
         options.table,
         options.target,
@@ -15,24 +32,46 @@ def table_of(options: Namespace, *, strings: bool = False) -> PreparedTable:
         drop=options.drop,
         header=not options.no_header,
         strings=strings,
+        reading=reading_of(options),
+        max_rows={None: "auto" if streams else None, "all": None}.get(options.max_rows, options.max_rows),
+        seed=options.seed,
+        group=group,
+        progress=Passes(),
     )
 
 
 def describe(table: PreparedTable) -> None:
-    text = [
-        f"{feature.name} ({feature.width} categories)" for feature in table.features if isinstance(feature, TextColumn)
-    ]
-    columns = f"Numeric columns: {len(table.features) - len(text):,}. Text columns: {listed(text) or 'none'}."
-    if isinstance(table.features[0], StringColumn):
-        columns = f"Column {table.features[0].name} is compared as whole strings."
-    note(f"Read {len(table.x):,} rows. {columns}")
+    is_sample = table.all_rows is not None
+    if table.all_rows is None:
+        note(f"Read {len(table.x) + table.rows_without_target:,} rows.")
+    else:
+        note(f"Holding a random sample of {len(table.x):,} rows, out of about {table.all_rows.n_rows:,}.")
+    for kind, title in {"number": "Numbers", "date": "Dates", "text": "Categories", "string": "Whole strings"}.items():
+        # What was not plain comes first, so that a long list does not hide it.
+        columns = [(_details(table, feature), feature.name) for feature in table.features if feature.kind == kind]
+        names = [f"{name} ({how})" if how else name for how, name in sorted(columns, key=lambda pair: not pair[0])]
+        if names:
+            note(f"{title} in {len(names):,} column(s): {listed(names, _MOST_LISTED)}.")
     if table.left_out:
-        note(f"Left out: {listed(f'{name} ({reason})' for name, reason in table.left_out.items())}.")
-    if table.rows_without_target:
-        note(f"Skipped {table.rows_without_target:,} row(s) with no target.")
+        note(f"Left out: {listed((f'{name} ({why})' for name, why in table.left_out.items()), _MOST_LISTED)}.")
+        if set(table.left_out.values()) - {"constant", "empty"}:
+            note("--type COLUMN=number or --type COLUMN=text keeps a column.")
+    if table.rows_without_target and not is_sample:
+        note_skipped(table.rows_without_target)
     if table.cells_filled:
-        note(f"Filled {table.cells_filled:,} gap(s) with their column's median.")
+        note(f"Filled {table.cells_filled:,} gap(s){' in the sample' * is_sample} with their column's median.")
+    name, remark = table.target.name, table.remarks.get(table.target.name)
     classes = (
         f" into {table.n_classes:,} classes: {listed(table.target.labels)}" if isinstance(table.target, Classes) else ""
     )
-    note(f"Fitting a {table.target.kind} of {table.target.name}{classes}.")
+    note(f"Fitting a {table.target.kind} of {name}{f' ({remark})' if remark else ''}{classes}.")
+
+
+def note_skipped(n_rows: int) -> None:
+    note(f"Skipped {n_rows:,} row(s) with no target.")
+
+
+def _details(table: PreparedTable, feature: object) -> str:
+    if isinstance(feature, TextColumn):
+        return f"{feature.width} categories"
+    return table.remarks.get(feature.name, "") if isinstance(feature, NumberColumn | DateColumn) else ""

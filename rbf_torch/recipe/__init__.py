@@ -7,6 +7,7 @@ from rbf_torch.recipe._held_out import HeldOut
 from rbf_torch.recipe._plans import Plan
 from rbf_torch.recipe._search import Trial
 from rbf_torch.recipe._settings import Settings
+from rbf_torch.recipe._streamed import can_stream, finish_on_all
 
 __all__ = [
     "Fit",
@@ -16,7 +17,9 @@ __all__ = [
     "Plan",
     "Settings",
     "Trial",
+    "can_stream",
     "compare",
+    "finish_on_all",
     "fit",
     "train_further",
     "with_outputs",

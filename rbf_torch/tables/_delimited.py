@@ -1,8 +1,8 @@
 """Text with a separator between its cells."""
 
+import contextlib
 import csv
 import itertools
-import re
 import tempfile
 import warnings
 from collections.abc import Collection, Iterable, Iterator
@@ -62,28 +62,14 @@ class Delimited(Source):
     def parts(self, as_text: Collection[str] | None, n_rows: int | None = None) -> Iterator[pd.DataFrame]:
         """Frames of so many rows, or one of all. Columns `as_text`, or with None all, are kept as they were typed."""
         n_empty = sum(len(row.cells) > 1 and not row.filled for row in self._footer)
-        with self._text.opened(self._start, len(self._footer)) as file:
-            reader = pd.read_csv(
-                file,
-                sep=self._first.separator,
-                quotechar=self._first.quote,
-                names=self.columns,
-                index_col=False,
-                dtype=dict.fromkeys(as_text, str) if self._is_plain and as_text is not None else str,
-                na_values=[""],
-                keep_default_na=False,
-                skipinitialspace=True,
-                low_memory=False,
-                iterator=True,
-            )
-            self._require_full_rows()
-            while self.n_rows and (frame := self._next(reader, n_rows)) is not None:
-                frame.index.name = self
-                self._require_short_cells(frame)
-                filled = _without_empty_rows(frame)
-                n_empty += len(frame) - len(filled)
-                if len(filled):
-                    yield filled
+        self._require_full_rows()
+        for frame in self._parsed(as_text, n_rows) if self.n_rows else ():
+            frame.index.name = self
+            self._require_short_cells(frame)
+            filled = _without_empty_rows(frame)
+            n_empty += len(frame) - len(filled)
+            if len(filled):
+                yield filled
         if not self._has_warned:
             self._has_warned = True
             if n_empty:
@@ -108,18 +94,38 @@ class Delimited(Source):
         is_point = reading.decimal == "." or self.separator != ";" or Numbers(cells).decimal == "."
         return is_point and not is_comma and reading.decimal != ","
 
-    def _next(self, reader: Any, n_rows: int | None) -> pd.DataFrame | None:
+    def _parsed(self, as_text: Collection[str] | None, n_rows: int | None) -> Iterator[pd.DataFrame]:
+        with self._text.opened(self._start, len(self._footer)) as file, contextlib.suppress(StopIteration):
+            with self._naming_misfits():
+                reader = pd.read_csv(
+                    file,
+                    sep=self._first.separator,
+                    quotechar=self._first.quote,
+                    names=self.columns,
+                    index_col=False,
+                    dtype=dict.fromkeys(as_text, str) if self._is_plain and as_text is not None else str,
+                    na_values=[""],
+                    keep_default_na=False,
+                    skipinitialspace=True,
+                    low_memory=False,
+                    iterator=True,
+                )
+            while True:
+                with self._naming_misfits():
+                    frame = reader.read(n_rows)
+                yield frame
+
+    @contextlib.contextmanager
+    def _naming_misfits(self) -> Iterator[None]:
         try:
             with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-                return reader.read(n_rows)
-        except StopIteration:
-            return None
+                yield
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-            rows, last = self._rows(), None
-            for last in rows:
+            last = None
+            for last in self._rows():
                 if len(last.cells) > len(self.columns):
                     break
-            raise self._misfit(last, is_open=bool(re.search("EOF inside string", str(error)))) from error
+            raise self._misfit(last, is_open="EOF inside string" in str(error)) from error
 
     def _misfit(self, row: Row | None, *, is_open: bool = False) -> InputError:
         where = "" if row is None else f" Line {self._start + row.start + 1} has "

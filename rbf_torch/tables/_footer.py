@@ -48,5 +48,6 @@ def _is_total(row: Row, above: list[Row]) -> bool:
     label = next((cell for cell in row.filled if not is_number(cell)), "")
     is_new = not any(label in other.cells for other in above)
     # Where a row only names a category such as "mean", it is as full as the others.
-    is_labelled = label == row.cells[0] or len(row.filled) < min((len(other.filled) for other in above), default=0)
+    fewest = min((len(other.filled) for other in above if other.filled), default=0)
+    is_labelled = label == row.cells[0] or len(row.filled) < fewest
     return bool(_TOTAL.fullmatch(label)) and is_new and is_labelled and any(map(is_number, row.cells))

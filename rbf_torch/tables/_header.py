@@ -63,7 +63,9 @@ def first_row(lines: list[str], names: Collection[str] | None) -> Row | None:
             candidates.append(((splits or (False, 0),), next(data, rows[0])))
         for row in _possible_headers(rows) if names is not None else ():
             fits = len(row.cells) >= usual > 1
-            rank = (len(matched(names or (), row.cells)), fits, fits and len(row.filled) > 1, len(row.cells) > 1)
+            n_found = len(matched(names or (), row.cells))
+            has_words = n_found > 0 and not all(map(is_number, row.filled))
+            rank = (n_found, has_words, fits, fits and len(row.filled) > 1, len(row.cells) > 1)
             candidates.append(((*rank, -row.start, len(row.cells)), row))  # type: ignore[arg-type]
     return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
 

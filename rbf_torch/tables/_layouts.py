@@ -145,4 +145,4 @@ def _runs(marks: int) -> list[list[int]]:
 
 
 def _is_rule(line: str) -> bool:
-    return not line.strip() or ("--" in line or "==" in line) and not line.strip("-=+ \n")
+    return not line.strip() or (("--" in line or "==" in line) and not line.strip("-=+ \n"))

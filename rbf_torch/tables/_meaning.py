@@ -51,7 +51,7 @@ def _why_identifier(name: str, values: np.ndarray) -> str | None:
         return None
     # pandas and R write their row numbers under an empty name.
     is_unnamed, is_named = name == "Unnamed: 0", _NAME_OF_IDENTIFIER.search(name)
-    is_dense = _FEWEST_ROWS_TO_SEE_A_COUNTER <= len(values) and len(values) - 1 <= np.ptp(values) < 2 * len(values)
+    is_dense = len(values) >= _FEWEST_ROWS_TO_SEE_A_COUNTER and len(values) - 1 <= np.ptp(values) < 2 * len(values)
     if not (is_unnamed or is_named or (is_dense and not _NAME_OF_TIME.search(name))) or (values % 1).any():
         return None
     if len(pd.unique(values)) < len(values) * (0.9 if is_named else 1):

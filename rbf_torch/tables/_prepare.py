@@ -19,7 +19,7 @@ from rbf_torch.tables._notation import Habits, Notation
 from rbf_torch.tables._read import rows_in_a_part
 from rbf_torch.tables._reading import Reading
 from rbf_torch.tables._shards import Progress, Shards
-from rbf_torch.tables._target import Classes, Target, may_be_classes
+from rbf_torch.tables._target import Classes, Target, Values, may_be_classes
 
 _BYTES_FOR_A_NUMBER = 48  # in the table, its encoding, and the recipe's splits of that
 _NUMBERS_IN_A_SAMPLE, _ROWS_IN_A_SAMPLE = 2**24, (100_000, 1_000_000)
@@ -113,6 +113,7 @@ def open_table(
     notation, n_read = Notation(reading), len(frame)
     columns = decide(frame, target, task, drop, strings, notation)
     n_skipped = n_read - len(columns.rows)
+    texts = set(frame.select_dtypes(exclude=["number", "datetime", "datetimetz"]).columns)
     del frame
     # Categories and classes may have made the rows far wider.
     n_kept = _rows_to_hold(max_rows, len(columns.rows), columns.n_inputs + columns.target.width - 1, free)
@@ -122,11 +123,14 @@ def open_table(
     if n_rows < shards.n_rows:  # the other rows may hold other categories
         features = [replace(f, has_others=True) if isinstance(f, TextColumn) else f for f in columns.features]
         columns = replace(columns, features=features)
-    return replace(
-        _encoded(columns, notation, n_skipped),
-        numbered_columns=None if header else len(shards.columns),
-        all_rows=AllRows(shards, columns, notation, progress) if is_thinned or n_rows < shards.n_rows else None,
-    )
+    all_rows = AllRows(shards, columns, notation, progress) if is_thinned or n_rows < shards.n_rows else None
+    typed = (column for column in (*columns.features, columns.target) if column.name in texts)
+    if n_rows < shards.n_rows and any(isinstance(column, NumberColumn | DateColumn | Values) for column in typed):
+        with ops.together(group):
+            for _ in all_rows or ():  # a stray word is found now, and not after the search
+                pass
+    numbered_columns = None if header else len(shards.columns)
+    return replace(_encoded(columns, notation, n_skipped), numbered_columns=numbered_columns, all_rows=all_rows)
 
 
 def prepare(
@@ -163,7 +167,7 @@ def _rows_to_hold(max_rows: int | str | None, n_rows: int, width: int, free: int
     wanted = min(int(max_rows or n_rows), n_rows)
     if wanted > 2 * fitting:  # with no room for even the table and its encoding
         raise InputError(
-            f"{wanted:,} rows of {width + 1:,} numbers do not fit in the {free / 2**30:.1f} GiB of memory that is free. "
+            f"{wanted:,} rows of {width + 1:,} numbers do not fit in the {free / 2**30:.1f} GiB of free memory. "
             f"Use --max-rows {fitting}, which holds a sample."
         )
     return wanted

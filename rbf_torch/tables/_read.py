@@ -1,5 +1,6 @@
 """From a file of any kind to a DataFrame."""
 
+import contextlib
 import shutil
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from rbf_torch.errors import InputError
 from rbf_torch.tables._delimited import Delimited, as_csv_text
 from rbf_torch.tables._layouts import sheet_rows
 from rbf_torch.tables._names import matched
+from rbf_torch.tables._numbers import Numbers
 from rbf_torch.tables._parquet import Parquet
 from rbf_torch.tables._reading import Reading
 from rbf_torch.tables._text import Text, signature
@@ -39,10 +41,16 @@ def read_table(
         header: If False, the columns are named 1, 2, 3 and so on.
     """
     file = open_file(path, names if header else None, reading or Reading())
-    texts = None if as_text is None else matched(as_text, file.columns).values()
+    texts = file.columns if as_text is None else list(matched(as_text, file.columns).values())
     if not (frames := list(file.parts(texts))):
         raise no_rows(file.name)
-    return frames[0].reset_index(drop=True)
+    frame = frames[0].reset_index(drop=True)
+    # A file that may have decimal commas is all text so far.
+    for name in frame.select_dtypes(exclude=["number", "bool"]).columns.difference(texts) if file.separator else ():
+        with contextlib.suppress(ValueError):
+            values = pd.to_numeric(frame[name])
+            frame[name] = frame[name] if Numbers(frame[name]).are_ambiguous().any() else values
+    return frame
 
 
 def open_file(path: str | Path, names: Collection[str] | None, reading: Reading) -> TableFile:

@@ -34,7 +34,9 @@ def table_files(path: str | Path) -> list[Path]:
 class Shards(Source):
     """With a group, each process reads every so-manyth file, and every process must make the same calls."""
 
-    def __init__(self, path: str | Path, names: Collection[str] | None, reading: Reading, group: ops.Group = None):
+    def __init__(
+        self, path: str | Path, names: Collection[str] | None, reading: Reading, group: ops.Group = None
+    ) -> None:
         self.name, self._group, paths = shown_name(path), group, table_files(path)
         self._open = lambda number: open_file(paths[number], names, reading)
         mine = range(len(paths))[slice(None) if group is None else slice(group.rank(), None, group.size())]
@@ -112,7 +114,7 @@ class Shards(Source):
         if firsts and len(classes := pd.concat(firsts).sort_index().drop_duplicates(target)) <= MOST_CLASSES:
             rare = classes[~classes[target].isin(frame[target].unique())]
             frame = pd.concat([frame, rare]) if len(rare) else frame
-        return frame.rename_axis(self)
+        return frame.set_axis(frame.index.rename(self))
 
     def _together(self, work: Callable[[], Value]) -> list[Value]:
         """Each process's result. A mistake in any is raised in all, so that none waits for it."""

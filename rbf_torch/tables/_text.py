@@ -70,7 +70,7 @@ class Excerpt(io.TextIOBase):
     def read(self, size: int | None = -1) -> str:
         return self._counted(self._file.read(self._left if size is None or size < 0 else min(size, self._left)))
 
-    def readline(self, size: int = -1) -> Any:
+    def readline(self, size: int | None = -1) -> Any:
         return self._counted(self._file.readline(self._left))
 
     def close(self) -> None:
@@ -104,4 +104,4 @@ def _encoding(path: Path) -> str | None:
     guess = charset_normalizer.from_bytes(
         block, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    return guess and guess.encoding
+    return None if guess is None else guess.encoding

@@ -91,7 +91,7 @@ def test_whole_amounts_in_a_small_table_warn_of_the_task():
 @pytest.mark.parametrize(
     ("frame", "options", "message"),
     [
-        (table(Price=[1, 2]), {"target": "price"}, "Did you mean 'Price'"),
+        (table(Price=[1, 2]), {"target": "prize"}, "Did you mean 'Price'"),
         (table(), {"drop": ["xx"]}, "Did you mean 'x'"),
         (table(), {"drop": ["y"]}, "is the target"),
         (table(), {"drop": ["x"]}, "No column is left"),
@@ -104,7 +104,7 @@ def test_whole_amounts_in_a_small_table_warn_of_the_task():
         (table(x=[*range(20), "<0.1", "n.d.", "error"] + ["error"] * 3), {}, "'x'.*row 21 .*'<0.1'"),
         (table(y=[0.5, -np.inf]), {}, "'y'.*row 2 .*'-inf'"),
         (table(x=[*range(30), "oops", *range(9)]), {}, "'x'.*row 31 .*'oops'"),
-        *((table(x=[cell, "1"]), {}, "Write numbers plainly") for cell in ["1,5", "1,234.5", "$3", "7%", "−2", "2-"]),
+        (table(x=["1,234", "1"]), {}, "'1,234' at row 1 .*--decimal"),
     ],
 )
 def test_bad_tables_name_their_cause(frame, options, message):

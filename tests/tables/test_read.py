@@ -42,13 +42,9 @@ def test_utf8_among_numbers_is_not_taken_for_windows_1252(tmp_path, n_rows):
     assert frame["label"].unique().tolist() == ["−117.17"]
 
 
-def test_an_empty_row_inside_the_table_keeps_its_place(tmp_path):
-    assert read(tmp_path, "a,label\n1,x\n,\n3,y\n")["a"].fillna(0).tolist() == [1, 0, 3]
-
-
-def test_empty_rows_at_the_end_are_counted(tmp_path):
-    with pytest.warns(RBFWarning, match="Ignored 2 empty"):
-        assert read(tmp_path, CLEAN + ",,\n,,\n").to_dict("list") == EXPECTED
+def test_empty_rows_are_counted_wherever_they_stand(tmp_path):
+    with pytest.warns(RBFWarning, match="Ignored 3 empty"):
+        assert read(tmp_path, CLEAN.replace("007\n", "007\n,,\n") + ",,\n,,\n").to_dict("list") == EXPECTED
 
 
 def test_a_cell_that_equals_the_name_makes_no_header(tmp_path):
