@@ -5,24 +5,24 @@ from torch import Tensor
 
 from rbf_torch import ops
 from rbf_torch.errors import InputError
+from rbf_torch.fitting._products import centers_of
 from rbf_torch.fitting._shards import Shard, in_order_of_centers
 from rbf_torch.nn import RBFLayer, RBFNetwork, SimilarityLayer, basis_of
 from rbf_torch.solvers import KernelPath
 
 
 def center_kernel(layer: RBFLayer | SimilarityLayer) -> Tensor:
-    if isinstance(layer, SimilarityLayer) and layer.similarity is None and layer.matrix is None:
-        raise InputError(
-            "penalty='kernel' needs the similarities among the prototypes. Give the layer the whole matrix, "
-            "or make every training row a prototype."
-        )
-    kernel = layer(layer.mu if isinstance(layer, RBFLayer) else layer.prototypes)
+    kernel = layer(centers_of(layer))
     if not _is_symmetric(kernel):
-        raise InputError(
-            "penalty='kernel' needs a symmetric similarity, which widths for each centre or normalize=True "
-            "do not give. Use widths='shared' or 'feature', or penalty='l2'."
-        )
+        raise asymmetry_error()
     return kernel
+
+
+def asymmetry_error() -> InputError:
+    return InputError(
+        "penalty='kernel' needs a symmetric similarity, which widths for each centre or normalize=True "
+        "do not give. Use widths='shared' or 'feature', or penalty='l2'."
+    )
 
 
 def kernel_sign(layer: RBFLayer | SimilarityLayer) -> int:

@@ -7,14 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rbf_torch import checks, ops
-from rbf_torch.errors import InputError, warn
+from rbf_torch import ops
+from rbf_torch.errors import warn
+from rbf_torch.fitting._iterative import Heads, iterative_heads
 from rbf_torch.fitting._kernel_penalty import center_kernel, full_kernel_path, kernel_sign
+from rbf_torch.fitting._options import TOL, Options, as_alphas
+from rbf_torch.fitting._products import Products
 from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._shards import Shard, require_same
-from rbf_torch.fitting._streams import BehindBackbone, as_batches, in_float64, warn_of_rounding
+from rbf_torch.fitting._streams import BehindBackbone, as_batches, doubt_of_rounding, in_float64
 from rbf_torch.nn import RBFLayer, RBFNetwork
-from rbf_torch.solvers import KernelPath, NormalEquations, RidgePath, require_memory
+from rbf_torch.solvers import Job, KernelPath, NormalEquations, RidgePath
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,9 @@ class RidgeFit:
     alphas: Tensor  # (A,) every λ that was scored, ascending
     errors: Tensor  # (A,) their cross-validated mean squared errors
     cv: str  # how those were found: "loo" or "gcv"
+    solver: str = "direct"  # or "cg", for conjugate gradients
+    n_iter: int = 0  # their steps, each of which is one pass over the rows
+    converged: bool = True
 
 
 def fit_ridge(
@@ -36,10 +42,15 @@ def fit_ridge(
     cv: str = "auto",
     backbone: nn.Module | None = None,
     group: ops.Group = None,
+    solver: str = "auto",
+    max_iter: int | None = None,
+    tol: float = TOL,
+    fused: bool | None = None,
 ) -> RidgeFit:
     """Set the head to β = (ZᵀZ + λI)⁻¹Zᵀy, where Z = layer(x) and the bias is not penalised.
 
-    Tiles of Z are summed in float64, so memory is O(M²) whatever N is.
+    Z is never held. The direct solver sums its tiles in float64, in O(M²) memory whatever N is. Past 2,048 centres,
+    preconditioned conjugate gradients take over where they are faster or alone fit in memory.
 
     Args:
         network: Its head is set in place. Its layer is left as it is.
@@ -57,6 +68,12 @@ def fit_ridge(
             mode, and keeps its modes, statistics and weights.
         group: A process group. Each rank passes the same network and its own rows, which may be none. All get
             the same head and result, or all raise and keep their head. None is this process alone.
+        solver: "direct", "cg" or "auto". "cg" reads the rows once for each step, needs a positive λ, and scores
+            λ by an estimate of generalised cross-validation.
+        max_iter: The most steps of "cg", by default 500. It warns if they do not suffice.
+        tol: "cg" stops when it estimates the objective to be within a share tol² of its least. Fitted values are
+            then within about tol times the fit's own error of the exact solution's.
+        fused: True takes the products of "cg" with the Triton kernel, for a Gaussian layer in float32 on CUDA.
 
     >>> from rbf_torch import RBFLayer
     >>> x = torch.linspace(-3, 3, 200)[:, None]
@@ -66,51 +83,107 @@ def fit_ridge(
     >>> (network.predict(x) - x.sin()).abs().max().item() < 0.05
     True
     """
-    head = network.head
+    options = Options(alpha, penalty, cv, solver, max_iter, tol, fused)
+    fit, doubts = ridge_head(network, x, y, sample_weight, options, backbone=backbone, group=group)
+    for doubt in doubts:
+        warn(doubt)
+    return fit
+
+
+def ridge_head(
+    network: RBFNetwork,
+    x: Any,
+    y: Tensor | None,
+    sample_weight: Tensor | None,
+    options: Options,
+    *,
+    backbone: nn.Module | None = None,
+    group: ops.Group = None,
+) -> tuple[RidgeFit, list[str]]:
+    """`fit_ridge`, which returns what there is to warn of."""
     with ops.together(group):
-        checks.require_alpha(alpha)
-        checks.require_choice("cv", cv, ["auto", "loo", "gcv"])
-        checks.require_choice("penalty", penalty, ["l2", "kernel"])
-        require_memory(head.in_features, head.out_features, head.weight.device)
+        options.check()
         batches = as_batches(x, y, sample_weight, for_backbone=backbone is not None)
         one_shot = isinstance(batches, Iterator)
         n_rows = len(x) if (y is not None and isinstance(x, Sized)) or (isinstance(x, list) and not x) else None
-        if cv == "loo" and one_shot:
-            raise InputError(
-                "cv='loo' reads the batches twice, and an iterator can be read once. Pass a list or a DataLoader."
-            )
         if backbone is not None:
             batches = BehindBackbone(backbone, batches, network.layer)
-    asked = alpha if isinstance(alpha, str) else _as_alphas(alpha).tolist()
-    require_same(network, {"alpha": asked, "penalty": penalty, "cv": cv}, group)
+    require_same(network, options.shared, group)
     one_shots, counts = zip(*ops.gathered((one_shot, n_rows), group), strict=True)
     shard = Shard(batches, group, any(one_shots))
+    with ops.together(group):
+        job = options.job(network, None if None in counts else sum(counts))
+        is_direct = options.takes_direct(network.layer, job, shard.one_shot, rereading_is_dear=backbone is not None)
+    # Ranks may differ in their free memory.
+    votes, fallbacks = zip(*ops.gathered((is_direct, options.may_fall_back(job)), group), strict=True)
 
-    with torch.no_grad(), ops.without_autocast(head.weight.device):
-        # K's small eigenvalues are divided by, and would be all rounding in float32.
-        solved = in_float64(network) if penalty == "kernel" else network
-        path: KernelPath | RidgePath | None = None
-        if penalty == "kernel" and None not in counts and sum(counts) == head.in_features:
-            path = full_kernel_path(solved, network, shard)
-        if path is None:
-            path, probes = factorize(solved, shard, penalty)
-        else:
-            probes = getattr(network.layer, "mu", head.weight[:0])[:: 1 + head.in_features // 256]
-        fit = _choose_alpha(solved, shard, path, alphas_to_score(alpha, path, head.weight.dtype), cv)
-        set_head(network, path, fit.alphas.new_tensor(fit.alpha), group)
-        spread = float(path.y_squares / (path.total_weight * head.out_features)) ** 0.5
-        cures = "Use float64 (network.double(), then fit again), a smaller gamma or a larger alpha."
-        warn_of_rounding(network, probes, spread, cures)
+    with torch.no_grad(), ops.without_autocast(network.head.weight.device):
+        if not all(votes):
+            with ops.together(group):
+                products = Products(network.layer, options.may_be_rough(network), options.fused)
+            steps = options.most_steps(job, all(fallbacks))
+            heads = iterative_heads(network, shard, products, job, options.alphas, steps, options.tol)
+            if heads.converged or not all(fallbacks):
+                return _iterative_fit(network, heads, group)
+            del heads, products
+        return _direct_fit(network, shard, options, job)
 
+
+def _direct_fit(network: RBFNetwork, shard: Shard, options: Options, job: Job) -> tuple[RidgeFit, list[str]]:
+    head = network.head
+    # K's small eigenvalues are divided by, and would be all rounding in float32.
+    solved = in_float64(network) if options.penalty == "kernel" else network
+    path: KernelPath | RidgePath | None = full_kernel_path(solved, network, shard) if job.is_dual else None
+    if path is None:
+        path, probes = factorize(solved, shard, options.penalty)
+    else:
+        probes = _some_centers(network)
+    alphas = alphas_to_score(options.alpha, path, head.weight.dtype)
+    fit = _choose_alpha(solved, shard, path, alphas, options.cv)
+    set_head(network, path, fit.alphas.new_tensor(fit.alpha), shard.group)
+
+    doubts = []
+    if shard.one_shot and options.cv == "auto" and len(alphas) > 1 and isinstance(path, RidgePath) and _few_rows(path):
+        doubts.append(
+            "With so few rows for each centre, one pass over them may choose too small an alpha. "
+            "Pass a list or a DataLoader, which can be read twice."
+        )
+    spread = float(path.y_squares / (path.total_weight * head.out_features)) ** 0.5
     best = int(fit.errors.argmin())
-    if isinstance(alpha, str) and spread > 0 and best in (0, len(fit.alphas) - 1):
+    at_edge = options.alphas is None and best in (0, len(fit.alphas) - 1)
+    return fit, doubts + _doubts(network, fit, probes, spread, at_edge)
+
+
+def _iterative_fit(network: RBFNetwork, heads: Heads, group: ops.Group) -> tuple[RidgeFit, list[str]]:
+    best = heads.best
+    write_head(network, heads.beta[:, best], heads.bias[best], group)
+    alphas, errors = heads.bias.new_tensor(heads.alphas), heads.bias.new_tensor(heads.errors)
+    fit = RidgeFit(heads.alphas[best], alphas, errors, "gcv", "cg", heads.n_iter, heads.converged)
+    doubts = _doubts(network, fit, _some_centers(network), heads.spread, heads.at_edge)
+    if not fit.converged:
+        doubts.append(
+            f"Conjugate gradients have not converged in {fit.n_iter:,} steps, so the head is not quite that of "
+            f"alpha={fit.alpha:.2g}, or that not the best. Use a larger alpha or gamma, or in fit_ridge raise max_iter."
+        )
+    return fit, doubts
+
+
+def _some_centers(network: RBFNetwork) -> Tensor:
+    return getattr(network.layer, "mu", network.head.weight[:0])[:: 1 + network.head.in_features // 256]
+
+
+def _doubts(network: RBFNetwork, fit: RidgeFit, probes: Tensor, spread: float, at_edge: bool) -> list[str]:
+    cures = "Use float64 (network.double(), then fit again), a smaller gamma or a larger alpha."
+    doubts = list(filter(None, [doubt_of_rounding(network, probes, spread, cures)]))
+    if at_edge and spread > 0:
         advice = (
-            f"A smaller one would be lost to rounding in {head.weight.dtype}: try a larger gamma, or more centres."
-            if best == 0
+            f"A smaller one would be lost to rounding in {network.head.weight.dtype}: "
+            "try a larger gamma, or more centres."
+            if fit.errors.argmin() == 0
             else "The activations explain next to nothing of y: try another gamma, and scale the columns of x."
         )
-        warn(f"The best alpha, {fit.alpha:.2g}, lies at the edge of the path. {advice}")
-    return fit
+        doubts.append(f"The best alpha, {fit.alpha:.2g}, lies at the edge of the path. {advice}")
+    return doubts
 
 
 @torch.no_grad()
@@ -151,11 +224,7 @@ def write_head(network: RBFNetwork, beta: Tensor, bias: Tensor, group: ops.Group
 def alphas_to_score(
     alpha: float | str | Sequence[float] | Tensor, path: RidgePath | KernelPath, dtype: torch.dtype
 ) -> Tensor:
-    return path.alphas(dtype) if isinstance(alpha, str) else _as_alphas(alpha).to(path.vectors.device)
-
-
-def _as_alphas(alpha: float | Sequence[float] | Tensor) -> Tensor:
-    return torch.as_tensor(alpha, dtype=torch.float64, device="cpu").flatten().unique()
+    return path.alphas(dtype) if isinstance(alpha, str) else as_alphas(alpha).to(path.vectors.device)
 
 
 def _choose_alpha(
@@ -166,23 +235,20 @@ def _choose_alpha(
     if isinstance(path, KernelPath):
         cv, errors = "loo", path.leave_one_out_errors(alphas)
     else:
-        cv = _choose_cv(path, shard.one_shot, choosing=len(alphas) > 1) if cv == "auto" else cv
+        cv = _choose_cv(path, shard.one_shot) if cv == "auto" else cv
         errors = _errors(network, shard, path, alphas, cv)
     errors = ops.from_first_rank(errors, shard.group)
     return RidgeFit(float(alphas[errors.argmin()]), alphas, errors, cv)
 
 
-def _choose_cv(path: RidgePath, one_shot: bool, *, choosing: bool) -> str:
-    # With many rows for each centre, leverages are small and the two agree.
-    n_centers = len(path.eigenvalues)
-    few_rows, cheap = path.effective_rows < 10 * n_centers, path.effective_rows * n_centers**2 <= 2**30
-    if one_shot and few_rows and choosing:
-        warn(
-            "With so few rows for each centre, one pass over them may choose too small an alpha. "
-            "Pass a list or a DataLoader, which can be read twice.",
-            depth=3,
-        )
-    return "loo" if (few_rows or cheap) and not one_shot else "gcv"
+def _choose_cv(path: RidgePath, one_shot: bool) -> str:
+    cheap = path.effective_rows * len(path.eigenvalues) ** 2 <= 2**30
+    return "loo" if (_few_rows(path) or cheap) and not one_shot else "gcv"
+
+
+def _few_rows(path: RidgePath) -> bool:
+    """With many rows for each centre, leverages are small and the two kinds of cross-validation agree."""
+    return path.effective_rows < 10 * len(path.eigenvalues)
 
 
 def factorize(network: RBFNetwork, shard: Shard, penalty: str = "l2") -> tuple[RidgePath, Tensor]:

@@ -10,7 +10,7 @@ from rbf_torch.ops._products import inner_products
 
 LOG2_E = math.log2(math.e)
 # Denormal numbers are up to 58× slower. These floors leave room for a gradient to multiply an activation.
-_LOWEST_POWER_OF_TWO = {torch.float32: -80.0, torch.float64: -480.0}
+LOWEST_POWER_OF_TWO = {torch.float32: -80.0, torch.float64: -480.0}
 _UNDERFLOW_OF_FLOAT64 = -1075
 
 
@@ -60,7 +60,7 @@ def gaussian(
         z = floored_exp2_(power - power.detach().amax(-1, keepdim=True))
         return z / z.sum(-1, keepdim=True)
     if keep_ratios:
-        largest, lowest = power.detach().amax(-1, keepdim=True), _LOWEST_POWER_OF_TWO[power.dtype] / 2
+        largest, lowest = power.detach().amax(-1, keepdim=True), LOWEST_POWER_OF_TWO[power.dtype] / 2
         is_far = largest < lowest
         power.detach().sub_(largest * is_far).add_(lowest * is_far)
         return floored_exp2_(power) * (largest > _UNDERFLOW_OF_FLOAT64)
@@ -75,7 +75,7 @@ def gaussian_of_squared(r2: Tensor, gamma: float) -> Tensor:
 def floored_exp2_(power: Tensor) -> Tensor:
     # Hidden from autograd: a recorded clamp would cost a pass, and zero the curvature at a centre.
     # hardtanh_ is clamp_ with a rule for vmap.
-    torch.nn.functional.hardtanh_(power.detach(), _LOWEST_POWER_OF_TWO[power.dtype], 0.0)
+    torch.nn.functional.hardtanh_(power.detach(), LOWEST_POWER_OF_TWO[power.dtype], 0.0)
     return power.exp2_()
 
 

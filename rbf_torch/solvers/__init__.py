@@ -1,27 +1,47 @@
 """k-means, k-medoids and the solves for β: tensors in, a result out."""
 
+from rbf_torch.solvers._budget import MOST_STEPS, Job, require_memory, systems_that_fit
+from rbf_torch.solvers._iterative import IterativePath, RidgeSystem, solve_iteratively
 from rbf_torch.solvers._kernel import KernelPath, solve_bordered
 from rbf_torch.solvers._kmeans import Clustering, kmeans, quick_centers, random_centers
 from rbf_torch.solvers._kmedoids import Medoids, kmedoids
 from rbf_torch.solvers._logistic import LogisticRegression
+from rbf_torch.solvers._preconditioners import (
+    IndefiniteError,
+    LowRank,
+    Preconditioner,
+    Square,
+    WithConstant,
+    pivoted_cholesky,
+)
 from rbf_torch.solvers._ranks import failing_together, from_first_rank, rank_in, require_same
-from rbf_torch.solvers._ridge import NormalEquations, RidgePath, require_memory, systems_that_fit
+from rbf_torch.solvers._ridge import NormalEquations, RidgePath
 from rbf_torch.solvers._sample import draw_sample, sample_size
 from rbf_torch.solvers._source import RowSource
 
 __all__ = [
+    "MOST_STEPS",
     "Clustering",
+    "IndefiniteError",
+    "IterativePath",
+    "Job",
     "KernelPath",
     "LogisticRegression",
+    "LowRank",
     "Medoids",
     "NormalEquations",
+    "Preconditioner",
     "RidgePath",
+    "RidgeSystem",
     "RowSource",
+    "Square",
+    "WithConstant",
     "draw_sample",
     "failing_together",
     "from_first_rank",
     "kmeans",
     "kmedoids",
+    "pivoted_cholesky",
     "quick_centers",
     "random_centers",
     "rank_in",
@@ -29,5 +49,6 @@ __all__ = [
     "require_same",
     "sample_size",
     "solve_bordered",
+    "solve_iteratively",
     "systems_that_fit",
 ]

@@ -10,30 +10,15 @@ from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
 
 _EPSILON = torch.finfo(torch.float64).eps
-# Square float64 matrices alive at once: the sums, their centred copy, the eigenvectors and LAPACK's two.
-_MATRICES_TO_FACTORISE = 5
 _ROWS_IN_A_MESSAGE = 64
 _ALPHAS_PER_DECADE = 4
 _TOLERATED_ROUNDING = 1e-4  # of the targets' spread
 
 
-def require_memory(n_centers: int, n_outputs: int, device: torch.device) -> None:
-    """Refuse a system that would not fit, before any of it is built."""
-    free = checks.free_memory(ops.solving_device(device))
-    needed = _MATRICES_TO_FACTORISE * 8 * (n_centers + n_outputs) ** 2
-    if needed > free:
-        room = math.isqrt(free // (_MATRICES_TO_FACTORISE * 8)) - n_outputs
-        fix = f"Use at most {2 ** int(math.log2(room)):,} centres." if room >= 16 else "Use fewer outputs or classes."
-        raise InputError(
-            f"Solving for {n_centers:,} centres and {n_outputs:,} output(s) needs {needed / 2**30:,.1f} GiB of "
-            f"memory, and {free / 2**30:,.1f} GiB is free. {fix}"
-        )
-
-
-def systems_that_fit(n_centers: int, n_outputs: int, device: torch.device) -> int:
-    """How many systems can be summed side by side, and then factorised one by one, with room to spare."""
-    matrices = checks.free_memory(ops.solving_device(device)) // (8 * (n_centers + n_outputs) ** 2)
-    return max(1, (matrices - _MATRICES_TO_FACTORISE) // 4)
+def shows_rounding(beta_squares: Tensor, z_squares: float, y_squares: Tensor, dtype: torch.dtype) -> Tensor:
+    """A small λ can make β so large that the rounding of the activations shows in the predictions."""
+    rounding = torch.finfo(torch.promote_types(dtype, torch.float32)).eps  # half precision would leave no λ
+    return rounding**2 * z_squares * beta_squares > _TOLERATED_ROUNDING**2 * y_squares
 
 
 def alpha_path(eigenvalues: Tensor, sizes: Tensor, z_squares: float, y_squares: Tensor, dtype: torch.dtype) -> Tensor:
@@ -44,10 +29,8 @@ def alpha_path(eigenvalues: Tensor, sizes: Tensor, z_squares: float, y_squares: 
     steps = torch.arange(-12 * _ALPHAS_PER_DECADE, 2 * _ALPHAS_PER_DECADE + 1, device=eigenvalues.device)
     alphas = 10 ** ((top + steps).double() / _ALPHAS_PER_DECADE)
 
-    # A small λ can make β so large that the rounding of the activations shows in the predictions.
     beta_squares = sizes @ shifted_inverse(eigenvalues.abs(), alphas).square()
-    rounding = torch.finfo(torch.promote_types(dtype, torch.float32)).eps  # half precision would leave no λ
-    too_noisy = rounding**2 * z_squares * beta_squares > _TOLERATED_ROUNDING**2 * y_squares
+    too_noisy = shows_rounding(beta_squares, z_squares, y_squares, dtype)
     return alphas[int(too_noisy[:-1].sum()) :]
 
 
@@ -121,7 +104,7 @@ class RidgePath:
 
     def _scorable(self, alphas: Tensor) -> Tensor:
         """Where a fit passes through every row, cross-validation at λ = 0 is 0 / 0. This gives its limit."""
-        return alphas.clamp_min(1e-13 * float(self.eigenvalues[-1]))
+        return alphas.clamp_min(1e-13 * self.eigenvalues[-1])
 
     def _rotated_beta(self, alphas: Tensor) -> Tensor:
         return self._inverse(alphas)[:, :, None] * self.moments[:, None]

@@ -113,8 +113,6 @@ WORK = {
 
 @pytest.mark.parametrize("name", WORK)
 def test_more_tiles_add_no_waits(device, name, request):
-    if name == "leave-one-out ridge":
-        request.applymarker(pytest.mark.xfail(reason="RidgePath._scorable reads an eigenvalue for each tile"))
     x = torch.randn(400, 3, dtype=torch.float64, device=device)
     y = x[:, :1].sin() + 0.1 * torch.randn_like(x[:, :1])
     waits, n_calls = waits_and_calls(lambda: WORK[name](x, y), device)
