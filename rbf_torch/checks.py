@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rbf_torch.errors import InputError, suggest
 
+_NEVER_REFUSED = 2**26  # bytes, so that a small job does not pay for asking the system
 _OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller, for versions 2 and 1: the files of the limit and the use, and the prefix of a sum in memory.stat.
 _CGROUP_FILES = {
@@ -210,6 +211,25 @@ def require_device(name: str | torch.device) -> None:
         torch.zeros(1, device=name).item()
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:  # torch raises each for some device
         raise InputError(f"Device {name!r} is not available here. Use 'cpu', or a GPU that torch can see.") from error
+
+
+def require_room(work: str, n_bytes: int, device: torch.device, fix: Callable[[int], str], *, held: int = 0) -> None:
+    """Refuse work that needs at least so many bytes, of which it has `held`. `fix` names a setting for a budget."""
+    if n_bytes > _NEVER_REFUSED and n_bytes > (free := free_memory(device) + held):
+        # The need is a lower bound, so the advice leaves a margin.
+        raise InputError(
+            f"{work} needs {n_bytes / 2**30:,.2f} GiB of memory, and {free / 2**30:,.2f} GiB is free. {fix(free // 2)}"
+        )
+
+
+def most_that_fit(needed: Callable[[int], int], asked: int, room: int) -> int:
+    """The largest power of two under `asked` whose bytes fit in the room, or 0."""
+    return max((2**power for power in range((int(asked) - 1).bit_length()) if needed(2**power) <= room), default=0)
+
+
+def fewer_centers(needed: Callable[[int], int], asked: int, room: int) -> str:
+    n_centers = most_that_fit(needed, asked, room)
+    return f"Use at most {n_centers:,} centres." if n_centers else "Use fewer columns."
 
 
 def free_memory(device: torch.device) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
+from rbf_torch.solvers._kmeans_memory import require_room_for_labels, require_room_to_cluster
 from rbf_torch.solvers._lloyd import Assignment, exact_errors, lloyd
 from rbf_torch.solvers._merging import merge_and_reseed
 from rbf_torch.solvers._passes import Passes
@@ -130,6 +131,7 @@ def _in_memory(x: Any, sample_weight: Any, settings: _Settings, generator: torch
     k, init, n_init, distance = settings.k, settings.init, settings.n_init, settings.distance
     x = checks.as_floats("x", x)
     data_sets, weights = _as_data_sets(x, sample_weight)
+    require_room_to_cluster(data_sets, min(k, data_sets.shape[1]), n_init)
 
     with ops.without_autocast(x.device):
         space = make_space(data_sets, weights, distance, settings.fused)
@@ -172,7 +174,9 @@ def _in_passes(
     # Given centres need a sample only for an origin, and to count distinct rows.
     sample = draw_sample(source, sample_size(k) if starts_on_sample else 1024, k, generator, group, identity)
     device = source.device or (settings.init if isinstance(settings.init, Tensor) else sample.rows).device
-    rows, weights = sample.rows.to(device), None if sample.weights is None else sample.weights.to(device)
+    with failing_together(group):
+        require_room_for_labels(source.n_rows or 0, device)
+        rows, weights = sample.rows.to(device), None if sample.weights is None else sample.weights.to(device)
 
     def start_and_history() -> tuple[Tensor, list[float]]:
         _require_distinct_rows(

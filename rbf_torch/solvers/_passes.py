@@ -94,7 +94,7 @@ class Passes:
         k, cpu = centers.shape[2], torch.device("cpu")
         shares = from_first_rank(lambda: ops.uniform((k,), cpu, self._generator), self._group)
         with failing_together(self._group):
-            own_total = sum(float(running[-1]) for _, running in self._running_errors(centers))
+            own_total = float(sum(running[-1] for _, running in self._running_errors(centers)))
         bounds = [0.0, *itertools.accumulate(ops.gathered(own_total, self._group))]
         if not 0 < bounds[-1] < torch.inf:
             return None

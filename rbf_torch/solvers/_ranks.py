@@ -20,23 +20,13 @@ def rank_in(group: ops.Group) -> int:
 @contextmanager
 def failing_together(group: ops.Group) -> Iterator[None]:
     """An error inside, on any rank, is raised on all. The work inside must not communicate."""
-    if group is None:
-        yield
-        return
-    if not isinstance(group, torch.distributed.ProcessGroup):
+    if group is not None and not isinstance(group, torch.distributed.ProcessGroup):
         raise InputError(
             f"group must be a process group that this rank belongs to, not {group!r:.40}. "
             "Pass torch.distributed.group.WORLD, or None for this process alone."
         )
-    try:
+    with ops.together(group):
         yield
-    except Exception as error:
-        ops.gathered((isinstance(error, InputError), f"{type(error).__name__}: {error}"), group)
-        raise
-    for rank, failure in enumerate(ops.gathered(tuple[Any, ...](), group)):
-        if failure:
-            is_input, message = failure
-            raise (InputError if is_input else RuntimeError)(f"Rank {rank} failed with {message}")
 
 
 def from_first_rank(work: Callable[[], Value], group: ops.Group) -> Value:

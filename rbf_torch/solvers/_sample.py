@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -45,24 +46,29 @@ def draw_sample(
         state = (torch.default_generator if generator is None else generator).clone_state()
         seed = int(torch.randint(2**62, (), generator=state, device=state.device))
         reservoir = _Reservoir(size, ops.seeded(seed, rank_in(group)))
-        distinct, n_rows, is_weighted = None, 0, False
+        distinct, n_rows, row_bytes, is_weighted = None, 0, 0, False
         for rows, weights in blocks:
             n_rows, is_weighted = n_rows + len(rows), is_weighted or weights is not None
             # The weight travels as a last column.
             rows = torch.cat([rows, (rows.new_ones(len(rows)) if weights is None else weights)[:, None]], 1)
             rows = rows if weights is None else rows[weights > 0]
+            row_bytes = rows.shape[1] * rows.element_size()
+            if reservoir.n_seen < size:  # only reading tells whether there are rows enough to fill it
+                _require_room(min(reservoir.n_seen + len(rows), size), reservoir.n_seen, row_bytes, n_distinct)
             reservoir.add(rows)
             if distinct is None or len(distinct) < n_distinct:
                 distinct = distinct_of(rows if distinct is None else torch.cat([distinct, rows]))
         reservoir.trim()
     require_same({"the number of columns": None if distinct is None else distinct.shape[1] - 1}, group)
 
-    keys, counts, n_positive, weighted = zip(
-        *ops.gathered((reservoir.keys, n_rows, reservoir.n_seen, is_weighted), group), strict=True
+    keys, counts, n_positive, sizes_of_rows, weighted = zip(
+        *ops.gathered((reservoir.keys, n_rows, reservoir.n_seen, row_bytes, is_weighted), group), strict=True
     )
     if sum(counts) == 0:
         raise InputError("x has no rows. Give it at least one.")
     checks.require_some_weight(sum(n_positive))
+    with failing_together(group):  # each rank gets the whole sample
+        _require_room(min(sum(n_positive), size), len(reservoir.keys), max(sizes_of_rows), n_distinct)
     rows = _joined(reservoir.rows_below(_bar(torch.cat(keys), size)), group)
     is_whole = len(rows) == sum(n_positive)
     if not is_whole and len(distinct_of(rows)) < n_distinct:
@@ -96,6 +102,13 @@ class _Reservoir:
 
     def rows_below(self, bar: float) -> Tensor | None:
         return self._parts[0][self.keys <= bar] if self._parts else None
+
+
+def _require_room(n_rows: int, n_held: int, row_bytes: int, k: int) -> None:
+    copies = 3  # alive at once, as the sample is trimmed and joined
+    fix = partial(checks.fewer_centers, lambda fewer: copies * sample_size(fewer) * row_bytes, k)
+    work = f"A sample of {n_rows:,} rows or more, to start {k:,} centres from,"
+    checks.require_room(work, copies * n_rows * row_bytes, torch.device("cpu"), fix, held=n_held * row_bytes)
 
 
 def _bar(keys: Tensor, size: int) -> float:

@@ -28,7 +28,8 @@ class RowSource:
     """
 
     def __init__(self, x: Any, sample_weight: Any = None, width: int | None = None) -> None:
-        if not checks.is_batches(x):
+        self._may_change = checks.is_batches(x)
+        if not self._may_change:
             x = [(checks.as_tensor("x", x), None, sample_weight)]
         elif sample_weight is not None:
             raise InputError("With batches, weights go into each batch: (x, y, sample_weight). y may be None.")
@@ -43,8 +44,11 @@ class RowSource:
         for rows, weights in self._blocks():
             if self.n_rows is not None and seen + len(rows) > self.n_rows:
                 checks.require_same_pass(self.n_rows, seen + len(rows))
-            checks.require_finite("x", rows, first_row=seen)
-            yield rows, None if weights is None else checks.as_weights(weights, (len(rows),), first_row=seen)
+            if self._may_change or self.n_rows is None:  # a check waits for the GPU, and one tensor needs only one
+                checks.require_finite("x", rows, first_row=seen)
+                if weights is not None:
+                    checks.as_weights(weights, (len(rows),), first_row=seen)
+            yield rows, weights
             seen += len(rows)
         if self.n_rows is not None:
             checks.require_same_pass(self.n_rows, seen)

@@ -16,11 +16,12 @@ from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
-from rbf_torch.solvers import sample_size
-from rbf_torch.training._loaders import for_scoring, for_training, intercept
+from rbf_torch.solvers import failing_together, sample_size
+from rbf_torch.training._loaders import for_scoring, for_training, group_of, intercept
+from rbf_torch.training._memory import require_room_to_build, require_room_to_start, require_room_to_train
 from rbf_torch.training._objective import TASKS
 from rbf_torch.training._optimizer import Part, follow_settings, one_cycle_adam
-from rbf_torch.training._start import count_rows, starting_rows, unpacked
+from rbf_torch.training._start import count_rows, known_sizes, starting_rows, unpacked
 
 _DIVERGED = 100  # times the loss of a head that is all zeros
 
@@ -64,6 +65,7 @@ class RBFModule(LightningModule):
     """
 
     initialized: Tensor
+    _largest_batch = 0  # that is known to fit in memory
 
     def __init__(
         self,
@@ -113,6 +115,7 @@ class RBFModule(LightningModule):
         self.validation_metrics = self._task.metrics().clone(prefix="val_")
         self.test_metrics = self._task.metrics().clone(prefix="test_")
         self._penalty, self._epoch_losses = 0.0, list[float]()
+        self._stored_data_states: dict[str, Any] = {}
 
     @classmethod
     def from_network(cls, network: RBFNetwork, **options: Any) -> Self:
@@ -173,6 +176,11 @@ class RBFModule(LightningModule):
         if self.backbone is not None and "backbone" in self.hparams["freeze"]:
             self.backbone.eval()  # or its batch norms would go on learning
         follow_settings(self.trainer, self._parts())
+        with failing_together(group_of(self.trainer)):
+            n_rows, batch_size = known_sizes(self.trainer)
+            self._require_room(batch_size)
+            if not self.initialized:
+                require_room_to_start(self.hparams, self.network.layer.n_centers, n_rows, self.network.layer.dtype)
         if not self.initialized:
             self._initialize_from_batches()
         if self.hparams["alpha"]:
@@ -199,6 +207,8 @@ class RBFModule(LightningModule):
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         x, y, weights = unpacked(batch)
+        if len(x) > 1.25 * self._largest_batch:
+            self._require_room(len(x))
         loss = self._task.loss(self._training_outputs(x), y, weights)
         self._epoch_losses.append(loss.item())
         if not self._epoch_losses[-1] < _DIVERGED:
@@ -225,6 +235,10 @@ class RBFModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._require_finite_parameters()
 
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # `load_from_checkpoint` restores no data module, so one that joins later looks here for how rows were encoded.
+        self._stored_data_states = {name: state for name, state in checkpoint.items() if name.endswith("DataModule")}
+
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self._score(batch, "val_loss", self.validation_metrics, dataloader_idx)
 
@@ -236,6 +250,7 @@ class RBFModule(LightningModule):
 
     def _build_network(self, n_centers: int) -> None:
         settings = self.hparams
+        require_room_to_build(settings, n_centers, self.dtype, self.device)  # type: ignore[arg-type]
         options = {name: settings[name] for name in ("gamma", "widths", "basis", "projection", "normalize")}
         options |= {"device": self.device, "dtype": self.dtype}
         layer = RBFLayer(settings["in_features"], n_centers, **options)
@@ -255,12 +270,17 @@ class RBFModule(LightningModule):
             if (part := parts[name]) is not None:
                 part.requires_grad_(False)
 
+    def _require_room(self, batch_size: int) -> None:
+        layer = self.network.layer
+        require_room_to_train(self.hparams, layer.n_centers, batch_size, layer.dtype, layer.device)
+        self._largest_batch = batch_size
+
     def _scoring_loops(self) -> list[Any]:
         return [self.trainer.fit_loop.epoch_loop.val_loop, self.trainer.validate_loop, self.trainer.test_loop]
 
     def _training_batches(self, loader: Any) -> Any:
         is_read_ahead = not self.initialized or self.hparams["alpha"] > 0
-        may_mix = self.hparams["mix_batches"]
+        may_mix = self.hparams.get("mix_batches", True)  # a module that was pickled whole may lack it
         return for_training(loader, self.trainer, may_mix=may_mix, is_read_ahead=is_read_ahead, seed=self._seed)
 
     @torch.no_grad()
@@ -345,6 +365,8 @@ def _fit_stored_weights(module: RBFModule, state: dict[str, Tensor], prefix: str
 def _check_settings(settings: Mapping[str, Any], *, has_backbone: bool) -> None:
     if callable(settings["basis"]):
         raise InputError("A checkpoint cannot hold your own basis function. Name a basis, or train in your own loop.")
+    for name in ("in_features", "out_features"):
+        checks.require_count(name, settings[name])
     checks.require_choice("task", settings["task"], TASKS)
     checks.require_choice("centers", settings.get("centers", "kmeans"), ["kmeans", "random"])
     if settings["n_centers"] != "all":

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 from lightning import Trainer
+from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
@@ -44,6 +46,19 @@ def starting_rows(trainer: Trainer, most: int, encode: Callable[[Tensor], Tensor
     if not parts:
         raise InputError("No training batch came. The batches are read several times, so __iter__ must start anew.")
     return torch.cat([x for x, _ in parts]), torch.cat([y for _, y in parts])
+
+
+def known_sizes(trainer: Trainer) -> tuple[int, int]:
+    """The rows of all ranks, and of a batch, as far as the loader tells without being read. Otherwise 1."""
+    loader: Any = trainer.train_dataloader
+    if isinstance(loader, TensorBatches):
+        return loader.n_rows, loader.n_rows // trainer.world_size // loader._batches_in_pass
+    if isinstance(loader, StreamedBatches | CountedBatches):
+        # Shards may be uneven, so a rank's first batch is the first to show its size.
+        return loader.n_rows, loader.n_rows // len(loader) if trainer.world_size == 1 else 1
+    if isinstance(loader, DataLoader) and loader.batch_size and (n_rows := sized_len(loader.dataset)):
+        return n_rows, min(loader.batch_size, math.ceil(n_rows / trainer.world_size))
+    return 1, 1
 
 
 def count_rows(trainer: Trainer) -> int:

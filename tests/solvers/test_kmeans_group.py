@@ -109,7 +109,7 @@ def test_bad_input_on_one_rank_is_an_error_on_both(ranks):
     for rank in ranks:
         assert [message for message in FAULTS if message not in rank.get(message, "")] == []
         assert "(rows, 3), not (500, 2)" in rank["width"]
-    assert ranks[0]["NaN at row 0"].startswith("Rank 1 failed")
+    assert ranks[0]["NaN at row 0"].startswith("On rank 1")
 
 
 def test_a_rank_that_dies_ends_the_other_with_an_error(run):

@@ -10,6 +10,7 @@ import pytest
 import torch
 import two_ranks
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 from oracles import array, seeded
 from sources import Source
 from torch import nn
@@ -27,7 +28,7 @@ FROZEN = {"centers": X[:4], "gamma": 1.0, "freeze": ["mu", "gamma", "projection"
 
 class Dies(Callback):
     def on_train_batch_end(self, trainer, *_):
-        if trainer.global_rank == 1:
+        if trainer.global_rank == 1 and trainer.current_epoch == 1:
             os._exit(9)
 
 
@@ -45,7 +46,7 @@ def trainer(epochs, **options):
         "enable_model_summary": False,
         "enable_checkpointing": False,
     }
-    return Trainer(max_epochs=epochs, **quiet, **{"accelerator": "cpu", "devices": 2, "strategy": "ddp"} | options)
+    return Trainer(max_epochs=epochs, **quiet | {"accelerator": "cpu", "devices": 2, "strategy": "ddp"} | options)
 
 
 def train_on_this_rank(folder):
@@ -61,7 +62,7 @@ def train_on_this_rank(folder):
         "all": trained(
             RBFModule(2, 1, "all", freeze=["mu"]), TensorDataModule(X[:201], Y[:201], validation_share=0), 1
         ),
-        "beta": trained(RBFModule(2, 1, **FROZEN), TensorDataModule(X, Y, validation_share=0), 400),
+        ("strided", "descent"): trained(PlainDescent(2, 1, **FROZEN), TensorDataModule(X, Y, validation_share=0), 3),
     }
     order = Y[:, 0].argsort()
     for cut, n_rows in CUTS.items():
@@ -87,7 +88,8 @@ def train_on_this_rank(folder):
         except InputError as error:
             errors.append(str(error))
     torch.save((states, errors), folder / f"{rank}.pt")
-    trained(RBFModule(2, 1, 8), Source(X, Y), 2, callbacks=[Dies()])
+    saver = ModelCheckpoint(folder / "checkpoints", save_top_k=-1)
+    trained(RBFModule(2, 1, 8), Source(X, Y), 2, callbacks=[Dies(), saver], enable_checkpointing=True)
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +99,7 @@ def run(tmp_path_factory):
     logs = [(folder / f"{rank}.log").read_text() for rank in range(2)]
     assert all((folder / f"{rank}.pt").exists() for rank in range(2)), [log[-3000:] for log in logs]
     states, errors = zip(*(torch.load(folder / f"{rank}.pt") for rank in range(2)), strict=True)
-    return {"codes": codes, "logs": logs, "states": states, "errors": errors}
+    return {"folder": folder, "codes": codes, "logs": logs, "states": states, "errors": errors}
 
 
 @pytest.fixture(scope="module")
@@ -114,13 +116,8 @@ def test_all_rows_of_both_ranks_become_centres(ranks):
     assert sorted(ranks[0]["all"]["network.layer.mu"].tolist()) == sorted(X[:201].tolist())
 
 
-def test_alpha_means_the_same_on_two_ranks(ranks):
-    beta, _ = oracles.ridge(np.exp(-array(oracles.squared_distances(X, X[:4]))), array(Y), 2.0)
-    assert pytest.approx(beta, abs=1e-3) == array(ranks[0]["beta"]["network.head.weight"]).T
-
-
-@pytest.mark.parametrize("cut", CUTS)
-def test_each_row_counts_the_same_however_the_rows_are_sharded(ranks, cut):
+@pytest.mark.parametrize("cut", [*CUTS, "strided"])
+def test_alpha_and_each_row_count_the_same_however_the_rows_are_sharded(ranks, cut):
     z, y = np.exp(-array(oracles.squared_distances(X, X[:4]))), array(Y)
     beta, bias = np.zeros((4, 1)), 0.0
     for _ in range(3):
@@ -147,6 +144,9 @@ def test_a_rank_that_dies_ends_the_other_with_an_error(run):
     assert run["codes"][0] != 0
     assert run["codes"][1] == 9
     assert "RuntimeError" in run["logs"][0]
+    (checkpoint,) = (run["folder"] / "checkpoints").iterdir()
+    assert checkpoint.name.startswith("epoch=0")
+    assert RBFModule.load_from_checkpoint(checkpoint, weights_only=True).network.head.weight.any()
 
 
 if __name__ == "__main__":
