@@ -1,15 +1,22 @@
 import runpy
+import shutil
+from datetime import date
 from pathlib import Path
 
 import pytest
 import torch
+from lightning import Trainer
 from samples import houses
 
-from rbf_torch.tables import TableModel, bundled_table
+from rbf_torch.tables import TableDataModule, TableModel, bundled_table
+from rbf_torch.training import RBFModule
 
 ROOT = Path(__file__).parent.parent
 CONFIGS = sorted(path.name for path in (ROOT / "configs").iterdir())
 TABLE = "--data.table train.csv --data.target price --model.n_centers 16"
+# Written by version 0.1 on a table with an identifier, dates and a constant, and the scores that it gave.
+STORED = ROOT / "tests/training/stored"
+SCORES = {"price": {"val_rmse": 1.382550}, "rooms": {"val_loss": 0.947386}}
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
@@ -49,11 +56,59 @@ def test_a_run_resumes_from_its_checkpoint(train):
         train("table.yaml", f"{TABLE} --ckpt_path {checkpoint}")
 
 
+def test_a_checkpoint_of_format_1_resumes_with_its_config_and_so_do_its_successors(train):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    train(STORED / "config.yaml", "--trainer.max_epochs 22 --ckpt_path price.ckpt")
+    (checkpoint,) = Path().glob("lightning_logs/**/*.ckpt")
+    train(STORED / "config.yaml", f"--trainer.max_epochs 24 --ckpt_path {checkpoint}")
+    model = TableModel.load("model.rbf")
+    assert [feature.name for feature in model.features][:2] == ["id", "day"]
+    before = torch.load("price.ckpt", weights_only=True)["state_dict"]["network.layer.mu"]
+    assert 0 < torch.dist(before, model.network.layer.mu.float()) < 0.1
+
+
+@pytest.mark.filterwarnings("ignore:.*count as one", "ignore:No positive samples")
+@pytest.mark.parametrize("target", SCORES)
+@pytest.mark.parametrize("way", ["loaded module", "ckpt_path", "checkpoint"])
+def test_a_checkpoint_of_format_1_scores_as_it_did(target, way):
+    path = str(STORED / f"{target}.ckpt")
+    data = TableDataModule(str(STORED / "table.csv"), target, checkpoint=path if way == "checkpoint" else None)
+    if way == "loaded module":
+        module, path = RBFModule.load_from_checkpoint(path, weights_only=True), None
+    else:
+        settings = torch.load(path, weights_only=True)["hyper_parameters"]
+        module = RBFModule(**settings | ({"in_features": data.in_features} if way == "checkpoint" else {}))
+    trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    (scores,) = trainer.validate(module, data, ckpt_path=path, verbose=False, weights_only=True)
+    assert {name: scores[name] for name in SCORES[target]} == pytest.approx(SCORES[target], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "--data.encoding cp1250 --data.decimal , --data.date_order dmy --data.missing -200 --data.types.zip text",
+        "--config reading.yaml",
+    ],
+)
+def test_how_to_read_the_table_is_set_by_flags_or_a_config(train, settings):
+    Path("reading.yaml").write_text(
+        "data: {encoding: cp1250, decimal: ',', date_order: dmy, missing: [-200], types: {zip: text}}"
+    )
+    rows = [f"{n % 3 + 1},000;{n % 2 + 1:02}/03/2020;{n % 4 or -200};{10 + n % 2};{n}" for n in range(60)]
+    Path("train.csv").write_text("\n".join(["łąka;day;gaps;zip;price", *rows]), encoding="cp1250")
+    train("table.yaml", f"{TABLE} --model.n_centers 4 --trainer.max_epochs 1 {settings}")
+    size, day, gaps, code = TableModel.load("model.rbf").features
+    assert (size.name, size.mean, gaps.fill, code.categories) == ("łąka", 2, 2, ["10", "11"])
+    assert day.mean == pytest.approx((date(2020, 3, 1) - date(1970, 1, 1)).days + 0.5, abs=1e-6)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--data.table train.csv --data.target prize", "Did you mean 'price'?"),
         (f"{TABLE} --output train.csv", "overwrite"),
+        (f"{TABLE} --ckpt_path train.csv", "not a checkpoint"),
+        (f"{TABLE} --data.decimal ;", "decimal mark"),
     ],
 )
 def test_a_mistake_exits_2_and_names_its_cause(train, capsys, flags, message):

@@ -1,18 +1,24 @@
 """A table as a Lightning data module."""
 
+import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import Intervals, calibrate
+from rbf_torch.tables._cells import category_key
 from rbf_torch.tables._model import TableModel
-from rbf_torch.tables._prepare import open_table
+from rbf_torch.tables._numbers import is_number
+from rbf_torch.tables._prepare import PreparedTable, open_table
 from rbf_torch.tables._reading import Reading
 from rbf_torch.tables._shards import Shards
 from rbf_torch.training import RBFModule, TensorDataModule
+
+State = Mapping[str, Any] | None  # the data module's part of a checkpoint
 
 
 class TableDataModule(TensorDataModule):
@@ -29,8 +35,8 @@ class TableDataModule(TensorDataModule):
         validation_share: The share of the rows that is held out at random.
         seed: Fixes the split and the shuffles.
         encoding, sheet, decimal, date_order, missing, types: As `Reading` takes them.
-        checkpoint: One that will be resumed. If it is from before tables had dates and identifiers, the table
-            is read as it was then.
+        checkpoint: One that the table is for. If it is from before tables had dates and identifiers, the table
+            is read as it was then. It is needed only to build a new `RBFModule` from `in_features`.
 
     Attributes:
         in_features, out_features, task: What an `RBFModule` for this table needs.
@@ -67,37 +73,33 @@ class TableDataModule(TensorDataModule):
             missing=missing,  # type: ignore[arg-type]
             types={str(name): kind for name, kind in (types or {}).items()},
         )
-        if checkpoint and table and target and (earlier := _types_of_format_1(checkpoint)):
-            columns = Shards(table, [target] if header else None, reading).columns
-            if earlier.keys() <= set(columns):
-                names, reading = [name for name in columns if name not in earlier], replace(reading, types=earlier)
-        self.table = open_table(table, target, dataset=dataset, task=task, drop=names, header=header, reading=reading)
+        self._path, self._header, self._drop, self._reading = table, header, names, reading
+        self._open = partial(open_table, table, target, dataset=dataset, task=task, header=header)
+        earlier = self._read_as_format_1(_stored_state(checkpoint)) if checkpoint else None
+        self._set_table(earlier or self._open(drop=names, reading=reading), is_format_1=earlier is not None)
         super().__init__(
             self.table.x, self.table.y, batch_size=batch_size, validation_share=validation_share, seed=seed
         )
-        self.in_features, self.out_features = self.table.x.shape[1], self.table.target.width
-        self.task = self.table.target.kind
 
     def state_dict(self) -> dict[str, Any]:
-        columns = [*self.table.features, self.table.target]
-        return {
-            "format": 2,
-            "columns": [
-                [column.name, *getattr(column, "categories", getattr(column, "labels", []))] for column in columns
-            ],
-        }
+        # A run that went on from format 1 stays in it, so that its own checkpoints are read the same way.
+        return {"columns": _columns_of(self.table)} | ({} if self._is_format_1 else {"format": 2})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if (state_dict or {}).get("columns") != self.state_dict()["columns"]:
+        if not self._follow(state_dict):
             raise InputError(
                 "The checkpoint was trained on other columns, categories or classes, or in another order. "
-                "Resume with its own table, and give its path to the data module as checkpoint=, or start anew."
+                "Resume with its own table, or start anew."
             )
+
+    def setup(self, stage: str) -> None:
+        self._follow(_state_behind(self.trainer and self.trainer.lightning_module))
 
     def table_model(self, module: RBFModule) -> TableModel:
         """The trained module with this table's encoding. Its `save` writes a file for `rbf-torch predict`."""
         if module.backbone is not None:
             raise InputError("A model file holds no code, so it cannot hold a backbone. Use the checkpoint.")
+        self._follow(_state_behind(module))
         model = TableModel.for_table(self.table, module.network, module.warp)
         if not (len(self.validation_rows) and module.initialized):
             return model
@@ -106,9 +108,53 @@ class TableDataModule(TensorDataModule):
             return replace(model, calibration=calibrate(outputs, y))
         return replace(model, intervals=Intervals.fit(outputs[:, 0] - y))
 
+    def _follow(self, state: State) -> bool:
+        """Whether the table has the state's columns, if need be after it is read again as format 1 read it."""
+        if not _has_columns(self.table, state) and (earlier := self._read_as_format_1(state)):
+            self._set_table(earlier, is_format_1=True)
+            self._hold(earlier.x, earlier.y)
+        return _has_columns(self.table, state)
 
-def _types_of_format_1(checkpoint: str) -> dict[str, str]:
-    """The types that read its columns as they were read, or none for a checkpoint of a later format."""
-    state = torch.load(checkpoint, map_location="cpu", weights_only=True).get(TableDataModule.__qualname__, {})
-    columns = [] if "format" in state else state.get("columns", [])
-    return {name: "exact" if categories else "number" for name, *categories in columns}
+    def _set_table(self, table: PreparedTable, *, is_format_1: bool) -> None:
+        self.table, self._is_format_1 = table, is_format_1
+        self.in_features, self.out_features, self.task = table.x.shape[1], table.target.width, table.target.kind
+
+    def _read_as_format_1(self, state: State) -> PreparedTable | None:
+        """The table with no dates, identifiers or merged spellings, if that gives the columns of such a state."""
+        if not state or "format" in state or self._path is None:
+            return None
+        types = {name: "exact" if categories else "number" for name, *categories in state["columns"]}
+        target, *labels = state["columns"][-1]
+        if all(map(is_number, labels)):  # classes that are numbers have their own order, and their own gaps
+            types[target] = "number"
+        try:
+            names = Shards(self._path, [target] if self._header else None, self._reading).columns
+            unused = [name for name in names if name not in types]
+            table = self._open(drop=self._drop + unused, reading=replace(self._reading, types=types))
+        except InputError:  # it is another table
+            return None
+        return table if _has_columns(table, state) else None
+
+
+def _stored_state(checkpoint: str) -> State:
+    try:
+        return torch.load(checkpoint, map_location="cpu", weights_only=True).get(TableDataModule.__qualname__)
+    except (AttributeError, EOFError, LookupError, RuntimeError, pickle.UnpicklingError) as error:
+        raise InputError(f"{checkpoint} is not a checkpoint. Give a .ckpt file that training wrote.") from error
+
+
+def _state_behind(module: Any) -> State:
+    """That of the checkpoint which the module was loaded from, if any."""
+    return getattr(module, "_stored_data_states", {}).get(TableDataModule.__qualname__)
+
+
+def _columns_of(table: PreparedTable) -> list[list[str]]:
+    columns = [*table.features, table.target]
+    return [[column.name, *getattr(column, "categories", getattr(column, "labels", []))] for column in columns]
+
+
+def _has_columns(table: PreparedTable, state: State) -> bool:
+    def spelled_one_way(columns: list[list[str]]) -> list[list[str]]:
+        return [[name, *map(category_key, categories)] for name, *categories in columns]
+
+    return spelled_one_way(_columns_of(table)) == spelled_one_way((state or {}).get("columns", []))

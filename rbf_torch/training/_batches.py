@@ -104,13 +104,16 @@ class TensorDataModule(LightningDataModule):
         checks.require_count("batch_size", batch_size)
         if not 0 <= validation_share < 1:
             raise InputError(f"validation_share must be at least 0 and under 1, not {validation_share!r}.")
+        self._batch_size, self._validation_share, self._seed = batch_size, validation_share, seed
+        self._hold(x, y, sample_weight)
+
+    def _hold(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> None:
         x, y = checks.as_tensor("x", x), checks.as_tensor("y", y)
         checks.as_rows("x", x.flatten(1) if x.ndim > 2 else x)
         checks.as_targets(y, len(x))
         self._tensors = [x, y] if sample_weight is None else [x, y, checks.as_weights(sample_weight, (len(x),))]
-        self._batch_size, self._seed = batch_size, seed
-        order = torch.randperm(len(x), generator=ops.seeded(seed))
-        n_validation = int(validation_share * len(x))
+        order = torch.randperm(len(x), generator=ops.seeded(self._seed))
+        n_validation = int(self._validation_share * len(x))
         self.validation_rows, self.training_rows = order[:n_validation], order[n_validation:]
 
     def train_dataloader(self) -> TensorBatches:

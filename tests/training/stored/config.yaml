@@ -1,0 +1,75 @@
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: auto
+  num_nodes: 1
+  precision: null
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 20
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: false
+  enable_model_summary: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  n_centers: 4
+  centers: kmeans
+  gamma: null
+  width_spread: 3.0
+  widths: center_feature
+  basis: gaussian
+  projection: true
+  normalize: false
+  warp: 0
+  backbone: null
+  freeze: []
+  learning_rate: 0.03
+  backbone_learning_rate: 0.003
+  alpha: 0.0
+  weight_decay: 0.0
+  input_noise: 0.0
+  dropout: 0.0
+  seed: null
+data:
+  table: table.csv
+  target: price
+  dataset: null
+  task: null
+  drop: []
+  header: true
+  batch_size: 256
+  validation_share: 0.1
+  seed: 0
+output: model.rbf
+ckpt_path: null
