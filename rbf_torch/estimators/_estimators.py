@@ -61,6 +61,7 @@ class _Estimator(TorchEstimator):
             # In float32, a row's prediction would depend on which others come with it.
             self.network_, self.warp_ = result.network.to(ops.wide_dtype(device)), result.warp
         self.gamma_, self.alpha_, self.method_ = result.gamma, result.alpha, result.method
+        self.solver_ = result.solver
         return result
 
     def _train_further(
@@ -93,6 +94,7 @@ class RBFRegressor(RegressorMixin, _Estimator):
         y_mean_, y_scale_: Numbers, or for several outputs an array each.
         warp_: The `ColumnWarp` in front of it, or None.
         gamma_, alpha_, method_: What was chosen.
+        solver_: Of the head: "direct", "cg" for conjugate gradients, or None for a method that solves no system.
 
     >>> x = np.linspace(-3, 3, 200)[:, None]
     >>> RBFRegressor(16, random_state=0).fit(x, np.sin(x[:, 0])).predict([[1.0]]).round(2)
@@ -159,6 +161,7 @@ class RBFClassifier(ClassifierMixin, _Estimator):
         warp_: The `ColumnWarp` in front of it, or None.
         calibration_: From its outputs to probabilities. None until `calibrate`, if `fit` did not make the network.
         gamma_, alpha_, method_: What was chosen.
+        solver_: Of the head: "direct", "cg" for conjugate gradients, or None for a method that solves no system.
 
     >>> x = np.linspace(-3, 3, 200)[:, None]
     >>> y = np.where(abs(x[:, 0]) < 1, "in", "out")

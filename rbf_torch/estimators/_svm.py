@@ -55,6 +55,7 @@ def from_svm(svm: Any, *, device: str | torch.device = "cpu") -> Any:
         estimator.network_, estimator.warp_ = RBFNetwork(layer, len(beta)), None
     estimator.network_.head.load_state_dict({"weight": beta, "bias": _dense(svm.intercept_)})
     estimator.gamma_, estimator.alpha_, estimator.method_ = gamma, None, "svm"
+    estimator.solver_ = None
     for name in ("n_features_in_", "feature_names_in_"):
         if hasattr(svm, name):
             setattr(estimator, name, getattr(svm, name))

@@ -6,6 +6,7 @@ from rbf_torch.fitting._contributions import largest_contributions
 from rbf_torch.fitting._intervals import Intervals
 from rbf_torch.fitting._logistic import LogisticFit, fit_logistic, logistic_head
 from rbf_torch.fitting._novelty import Novelty
+from rbf_torch.fitting._options import require_ridge_memory
 from rbf_torch.fitting._refine import Refinement, refine
 from rbf_torch.fitting._ridge import RidgeFit, fit_ridge, left_out_outputs
 from rbf_torch.fitting._row_models import interpolant, interpolate, nearest_neighbors, neighbor_gamma, uniform_vote
@@ -40,6 +41,7 @@ __all__ = [
     "nearest_neighbors",
     "neighbor_gamma",
     "refine",
+    "require_ridge_memory",
     "select",
     "uniform_vote",
 ]

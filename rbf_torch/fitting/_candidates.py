@@ -1,15 +1,24 @@
 """Validation errors of networks that share one set of centres."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from rbf_torch.fitting._iterative import iterative_heads
+from rbf_torch.fitting._options import Options
 from rbf_torch.fitting._ridge import alphas_to_score
 from rbf_torch.fitting._rows import Rows
+from rbf_torch.fitting._shards import Shard
 from rbf_torch.fitting._units import Units
+from rbf_torch.nn import RBFNetwork
 from rbf_torch.solvers import NormalEquations, RidgePath, systems_that_fit
+
+_TOL_TO_RANK = 0.02
+
+Outputs = Callable[[Tensor, Rows], Tensor]  # (n, A, out) for each λ, from the activations of some rows
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,30 @@ class Validation:
     units: Units
 
     def scores(self, centers: Tensor, gammas: Sequence[float]) -> list[Score]:
+        if self.held_out is None:
+            return self._direct_scores(centers, gammas)
+        iterated = {gamma: self._iterative_scores(centers, gamma) for gamma in gammas}
+        direct = self._direct_scores(centers, [gamma for gamma, scores in iterated.items() if not scores])
+        return sorted(itertools.chain(direct, *iterated.values()), key=lambda score: score.gamma)
+
+    def _iterative_scores(self, centers: Tensor, gamma: float) -> list[Score]:
+        """Of each λ that conjugate gradients solve for, or none if it is better to solve directly."""
+        rows, options = self.fitted, Options(self.alpha, self.units.penalty, "gcv", tol=_TOL_TO_RANK)
+        # A glance at the sizes spares small systems the building of a network.
+        if options.sized(len(centers), rows.y.shape[1], centers.device, len(rows)).prefers_direct():
+            return []
+        network = RBFNetwork(self.units.layer(centers, gamma), rows.y.shape[1])
+        job = options.job(network, len(rows))
+        if options.takes_direct(network.layer, job):
+            return []
+        shard, may_fall_back = Shard([(rows.x, rows.y, rows.weights)]), options.may_fall_back(job)
+        products, steps = options.products(network, job), options.most_steps(job, may_fall_back)
+        heads = iterative_heads(network, shard, products, job, options.alphas, steps, _TOL_TO_RANK)
+        if may_fall_back and not heads.converged:
+            return []
+        return self._scores(centers, gamma, heads.bias.new_tensor(heads.alphas), _outputs_of(heads.beta, heads.bias))
+
+    def _direct_scores(self, centers: Tensor, gammas: Sequence[float]) -> list[Score]:
         """One pass over the distances serves all widths, and one factorisation all values of λ."""
         together = systems_that_fit(len(centers), self.fitted.y.shape[1], centers.device)
         scores = []
@@ -67,15 +100,15 @@ class Validation:
 
     def _path_scores(self, centers: Tensor, gamma: float, path: RidgePath) -> list[Score]:
         alphas = alphas_to_score(self.alpha, path, centers.dtype)
+        if self.held_out is not None:
+            return self._scores(centers, gamma, alphas, _outputs_of(*path.solve(alphas)))
+        return self._scores(centers, gamma, alphas, lambda z, tile: path.leave_one_out(z, tile.y, tile.weights, alphas))
+
+    def _scores(self, centers: Tensor, gamma: float, alphas: Tensor, outputs: Outputs) -> list[Score]:
         rows = self.fitted if self.held_out is None else self.held_out
-        solution = None if self.held_out is None else path.solve(alphas)
         squares, misses = torch.zeros_like(alphas), torch.zeros_like(alphas)
         for tile in rows.tiles(max(*centers.shape, len(alphas) * rows.y.shape[1] // 4), centers.device):
-            z = self._activations(tile.x, centers, gamma)
-            if solution is None:
-                predictions = path.leave_one_out(z, tile.y, tile.weights, alphas)
-            else:
-                predictions = torch.tensordot(z.to(alphas.device).double(), solution[0], 1).add_(solution[1])
+            predictions = outputs(self._activations(tile.x, centers, gamma), tile)
             y = tile.y.to(alphas.device)[:, None]
             if self.classify:
                 misses += tile.total((predictions.argmax(-1) != y.argmax(-1)).double())
@@ -88,3 +121,7 @@ class Validation:
             Score(len(centers), gamma, alpha, error, mse, resolution)
             for alpha, (error, mse) in zip(alphas.tolist(), columns.tolist(), strict=True)
         ]
+
+
+def _outputs_of(beta: Tensor, bias: Tensor) -> Outputs:
+    return lambda z, _: torch.tensordot(z.to(beta.device).double(), beta, 1).add_(bias)

@@ -41,9 +41,7 @@ class Products:
         self.layer, self._fused = in_float64(layer), fused
         self.device, self._is_gaussian = self.layer.device, is_gaussian(layer)
         self.may_be_rough = may_be_rough and self._is_gaussian
-        if fused is not None and not isinstance(fused, bool):
-            raise InputError(f"fused must be True, False or None, not {fused!r}.")
-        if fused and not self.may_be_rough:
+        if fused and not (self._is_gaussian and layer.dtype == torch.float32):
             raise InputError(
                 "fused=True needs an RBFLayer in float32, with basis='gaussian' and normalize=False. "
                 "Leave fused out for this model."

@@ -96,7 +96,7 @@ def refine(
     with ops.without_autocast(head.weight.device):
         optimizer.step(evaluate)
     # Rounding to the network's own dtype has moved the layer a little.
-    fit_ridge(network, x, rows.y, alpha=best_alpha, sample_weight=weights, cv="gcv")
+    fit_ridge(network, x, rows.y, alpha=best_alpha, sample_weight=weights, cv="gcv", solver="direct")
     return Refinement(best_alpha, losses)
 
 

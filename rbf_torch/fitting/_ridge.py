@@ -11,8 +11,7 @@ from rbf_torch import ops
 from rbf_torch.errors import warn
 from rbf_torch.fitting._iterative import Heads, iterative_heads
 from rbf_torch.fitting._kernel_penalty import center_kernel, full_kernel_path, kernel_sign
-from rbf_torch.fitting._options import TOL, Options, as_alphas
-from rbf_torch.fitting._products import Products
+from rbf_torch.fitting._options import Options, as_alphas
 from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._shards import Shard, require_same
 from rbf_torch.fitting._streams import BehindBackbone, as_batches, doubt_of_rounding, in_float64
@@ -44,7 +43,7 @@ def fit_ridge(
     group: ops.Group = None,
     solver: str = "auto",
     max_iter: int | None = None,
-    tol: float = TOL,
+    tol: float | None = None,
     fused: bool | None = None,
 ) -> RidgeFit:
     """Set the head to β = (ZᵀZ + λI)⁻¹Zᵀy, where Z = layer(x) and the bias is not penalised.
@@ -72,7 +71,8 @@ def fit_ridge(
             λ by an estimate of generalised cross-validation.
         max_iter: The most steps of "cg", by default 500. It warns if they do not suffice.
         tol: "cg" stops when it estimates the objective to be within a share tol² of its least. Fitted values are
-            then within about tol times the fit's own error of the exact solution's.
+            then within about tol times the fit's own error of the exact solution's. The default is 1e-3, or 1e-6
+            for a network in float64 with N·M up to 2²⁶.
         fused: True takes the products of "cg" with the Triton kernel, for a Gaussian layer in float32 on CUDA.
 
     >>> from rbf_torch import RBFLayer
@@ -113,16 +113,20 @@ def ridge_head(
     shard = Shard(batches, group, any(one_shots))
     with ops.together(group):
         job = options.job(network, None if None in counts else sum(counts))
-        is_direct = options.takes_direct(network.layer, job, shard.one_shot, rereading_is_dear=backbone is not None)
+        # Batches may come from a disk, and nothing tells how many there are.
+        rereading_is_dear = backbone is not None or job.n_rows is None
+        is_direct = options.takes_direct(network.layer, job, shard.one_shot, rereading_is_dear)
     # Ranks may differ in their free memory.
     votes, fallbacks = zip(*ops.gathered((is_direct, options.may_fall_back(job)), group), strict=True)
 
     with torch.no_grad(), ops.without_autocast(network.head.weight.device):
         if not all(votes):
             with ops.together(group):
-                products = Products(network.layer, options.may_be_rough(network), options.fused)
+                products = options.products(network, job)
             steps = options.most_steps(job, all(fallbacks))
-            heads = iterative_heads(network, shard, products, job, options.alphas, steps, options.tol)
+            heads = iterative_heads(
+                network, shard, products, job, options.alphas, steps, options.tolerance(network, job)
+            )
             if heads.converged or not all(fallbacks):
                 return _iterative_fit(network, heads, group)
             del heads, products
@@ -162,8 +166,8 @@ def _iterative_fit(network: RBFNetwork, heads: Heads, group: ops.Group) -> tuple
     doubts = _doubts(network, fit, _some_centers(network), heads.spread, heads.at_edge)
     if not fit.converged:
         doubts.append(
-            f"Conjugate gradients have not converged in {fit.n_iter:,} steps, so the head is not quite that of "
-            f"alpha={fit.alpha:.2g}, or that not the best. Use a larger alpha or gamma, or in fit_ridge raise max_iter."
+            f"Conjugate gradients have not converged in {fit.n_iter:,} steps, so the head is only roughly solved, at "
+            f"alpha={fit.alpha:.2g}. Use a larger alpha or gamma, or raise fit_ridge's max_iter."
         )
     return fit, doubts
 

@@ -11,11 +11,12 @@ from torch import Tensor
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting._candidates import Score, Validation
-from rbf_torch.fitting._ridge import fit_ridge
+from rbf_torch.fitting._options import LOOSE_TOL, Options, require_ridge_memory
+from rbf_torch.fitting._ridge import RidgeFit, ridge_head
 from rbf_torch.fitting._rows import Rows, checked_rows
 from rbf_torch.fitting._units import Units
 from rbf_torch.nn import RBFNetwork
-from rbf_torch.solvers import require_memory
+from rbf_torch.solvers import Job
 
 MOST_CENTERS = 2048  # in a search with no `n_centers`
 _LEAVE_ONE_OUT_ROWS = 5_000
@@ -31,6 +32,7 @@ class Selection:
     best: Score
     scores: list[Score]  # one for each M, γ and λ that was tried
     classes: Tensor | None  # for classification, the label of each of the network's outputs
+    solver: str = "direct"  # of the network's head, or "cg"
 
     @property
     def n_centers(self) -> int:
@@ -65,7 +67,8 @@ def select(
 
     Up to 5,000 rows are validated by exact leave-one-out, and more on a held-out fifth. Regression ranks
     by mean squared error. Classification ranks by the error rate, and breaks ties by squared error. With
-    weights, error rates tie if they round to the same number of typical rows.
+    weights, error rates tie if they round to the same number of typical rows. Many centres are solved for
+    by conjugate gradients, as in `fit_ridge`, and then "auto" scores only the values of λ near the best.
 
     Args:
         x: Rows (N, d), with columns on like scales. The network takes their device and dtype, or
@@ -99,10 +102,11 @@ def select(
         rows = Rows(rows.x.to(ops.wide_dtype(rows.x.device)), rows.y, rows.weights)
     if len(rows) < 2:
         raise InputError("Validation needs at least 2 rows, and x has 1. Add rows.")
-    sizes = _sizes(n_centers, max_centers, rows)
+    sizes = _sizes(n_centers, max_centers, rows, alpha, penalty)
 
     with torch.no_grad(), ops.without_autocast(rows.x.device):
-        validation = Validation(*_split(rows, classes is not None, sizes, generator), classes is not None, alpha, units)
+        classify = classes is not None
+        validation = Validation(*_split(rows, classify, sizes, penalty, generator), classify, alpha, units)
         fitted = validation.fitted
         start = units.starting_gamma(fitted)
         if gamma is None and not units.has_width:
@@ -124,8 +128,10 @@ def select(
                 break
 
     best, size, centers = min(winners, key=lambda winner: winner[0].rank)
-    network = fit_network(rows, size, best.gamma, best.alpha, units, start=centers, generator=generator)
-    return Selection(network, best, scores, classes)
+    network, fit, doubts = fit_network(rows, size, best.gamma, best.alpha, units, start=centers, generator=generator)
+    for doubt in doubts:
+        warn(doubt)
+    return Selection(network, best, scores, classes, fit.solver)
 
 
 def fit_network(
@@ -137,15 +143,15 @@ def fit_network(
     *,
     start: Tensor | None = None,
     generator: torch.Generator | None = None,
-) -> RBFNetwork:
-    """A network with settled M, γ and λ. k-means goes on from `start` if that has M centres."""
+) -> tuple[RBFNetwork, RidgeFit, list[str]]:
+    """A network with settled M, γ and λ, and what to warn of. k-means goes on from `start` if that has M centres."""
     layer = units.layer(units.centers(rows, n_centers, generator, start), gamma)
     network = RBFNetwork(layer, rows.y.shape[1])
-    fit_ridge(network, rows.x, rows.y, alpha=alpha, penalty=units.penalty, sample_weight=rows.weights, cv="gcv")
-    return network
+    options = Options(alpha, units.penalty, "gcv", tol=LOOSE_TOL)
+    return network, *ridge_head(network, rows.x, rows.y, rows.weights, options)
 
 
-def _sizes(n_centers: Any, max_centers: int, rows: Rows) -> list[int | str]:
+def _sizes(n_centers: Any, max_centers: int, rows: Rows, alpha: Any, penalty: str) -> list[int | str]:
     """The values of M in ascending order, once it is certain that the largest fits in memory."""
     if n_centers is None:
         checks.require_count("max_centers", max_centers)
@@ -158,7 +164,8 @@ def _sizes(n_centers: Any, max_centers: int, rows: Rows) -> list[int | str]:
     counts = [size for size in asked if size != "all"]
     for size in counts:
         checks.require_count("n_centers, unless it is 'all',", size)
-    require_memory(len(rows) if "all" in asked else min(max(counts), len(rows)), rows.y.shape[1], rows.x.device)
+    largest = len(rows) if "all" in asked else min(max(counts), len(rows))
+    require_ridge_memory(largest, rows.y.shape[1], rows.x.device, len(rows), alpha, penalty)
 
     distinct = len(ops.distinct_rows(rows.x, max(counts, default=1)))
     if n_centers is not None and distinct < max(counts, default=0):
@@ -169,9 +176,11 @@ def _sizes(n_centers: Any, max_centers: int, rows: Rows) -> list[int | str]:
 
 
 def _split(
-    rows: Rows, classify: bool, sizes: list[int | str], generator: torch.Generator | None
+    rows: Rows, classify: bool, sizes: list[int | str], penalty: str, generator: torch.Generator | None
 ) -> tuple[Rows, Rows | None]:
-    if len(rows) <= _LEAVE_ONE_OUT_ROWS:
+    largest = sizes[-1] if isinstance(sizes[-1], int) else len(rows)
+    # Only the direct solve can leave one out.
+    if len(rows) <= _LEAVE_ONE_OUT_ROWS and Job(largest, rows.y.shape[1], rows.x.device, None, penalty).fits_directly():
         return rows, None
     fitted, held_out = rows.split(min(len(rows) // 5, _MOST_VALIDATION_ROWS), classify, generator)
     if isinstance(sizes[-1], int):

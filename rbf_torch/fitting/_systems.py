@@ -50,12 +50,12 @@ class Survey:
     def targets(self, rows: Rows, products: Products) -> tuple[Tensor, Tensor]:
         """The centred outputs and the noises as (out + noises, n), and the rows' keys."""
         if isinstance(rows.x, Tensor):
-            keys = row_keys(rows.x, rows.y)
+            keys = row_keys(rows.x, rows.y, products.device)
         else:
             tiles = ops.row_tiles(len(rows), products.layer.n_centers, products.device)
-            keys = torch.cat([row_keys(products.rows(rows.x[tile]).float(), rows.y[tile]) for tile in tiles])
-        noises = signs(keys, self.n_noises).to(products.device)
-        return torch.cat([(rows.y.to(products.device) - self.y_mean).mT, noises]), keys
+            parts = ((products.rows(rows.x[tile], torch.float32), rows.y[tile]) for tile in tiles)
+            keys = torch.cat([row_keys(z, y, products.device) for z, y in parts])
+        return torch.cat([(rows.y.to(products.device) - self.y_mean).mT, signs(keys, self.n_noises)]), keys
 
     @property
     def n_noises(self) -> int:
@@ -79,14 +79,17 @@ class NormalForm:
         sample: list[tuple[Any, Tensor, Tensor]] = []
         with ops.together(shard.group):
             for batch in shard.batches(network):
+                all_keys = []
                 for tile in ops.row_tiles(len(batch), 4 * n_columns, device):
                     rows = batch[tile]
                     weights, (targets, keys) = _weights(rows, device), survey.targets(rows, products)
                     targets = torch.cat([targets, torch.ones_like(targets[:1])])
                     sums[:, :-2] += products.transposed_times(rows.x, targets * weights)
                     sums[:, -2:] += torch.stack([targets @ weights, targets.square() @ weights], 1)
-                    if wanted:
-                        sample.append(_sampled(rows.x, weights.cpu(), keys, survey.total_weight / wanted))
+                    all_keys.append(keys)
+                if wanted:
+                    weights, keys = _weights(batch, device).cpu(), torch.cat(all_keys).cpu()
+                    sample.append(_sampled(batch.x, weights, keys, survey.total_weight / wanted))
         self._sample = [part for parts in ops.gathered(sample, shard.group) for part in parts]
         sums = ops.summed(sums, shard.group)
         if not sums.isfinite().all():

@@ -9,7 +9,7 @@ _PANEL = 256
 def cholesky_(matrix: Tensor) -> bool:
     """Overwrite the lower triangle with L, where LLᵀ is the matrix. False if that is not positive definite.
 
-    torch's own needs a second matrix, and on the CPU runs at half the speed of the products that do the work here.
+    torch's own needs a second matrix.
     """
     failures = torch.zeros((), dtype=torch.int32, device=matrix.device)  # read at the end, so that no panel waits
     for start in range(0, len(matrix), _PANEL):
@@ -24,15 +24,6 @@ def cholesky_(matrix: Tensor) -> bool:
 
 
 def cholesky_solved(factor: Tensor, rows: Tensor) -> Tensor:
-    """rows (k, M) times (LLᵀ)⁻¹. For a few rows, products with panels are far faster than one triangular solve."""
-    solved = rows.to(factor.dtype, copy=True)
-    starts = range(0, len(factor), _PANEL)
-    for start in starts:
-        own = slice(start, start + _PANEL)
-        known = solved[:, own] - solved[:, :start] @ factor[own, :start].mT
-        solved[:, own] = torch.linalg.solve_triangular(factor[own, own].mT, known, upper=True, left=False)
-    for start in reversed(starts):
-        own = slice(start, start + _PANEL)
-        solved[:, own] = torch.linalg.solve_triangular(factor[own, own], solved[:, own], upper=False, left=False)
-        solved[:, :start] -= solved[:, own] @ factor[own, :start]
-    return solved.to(rows.dtype)
+    """rows (k, M) times (LLᵀ)⁻¹. `torch.cholesky_solve` would copy the factor on each call."""
+    half = torch.linalg.solve_triangular(factor, rows.mT.to(factor.dtype), upper=False)
+    return torch.linalg.solve_triangular(factor.mT, half, upper=True).mT.to(rows.dtype)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from rbf_torch import ops
-from rbf_torch.fitting import Rows, Score, Selection, fit_network, select
+from rbf_torch.fitting import Rows, Score, Selection, select
 from rbf_torch.recipe._plans import Model, Ridge
 from rbf_torch.recipe._settings import Settings
 
@@ -38,5 +38,4 @@ def choose_ridge(
 
 def refit_ridge(rows: Rows, plan: Ridge, chosen: Selection, generator: torch.Generator) -> Model:
     start = None if plan.units.similarity else chosen.network.layer.mu.detach()
-    network = fit_network(rows, plan.n_centers, plan.gamma, plan.alpha, plan.units, start=start, generator=generator)
-    return Model(network, alpha=plan.alpha)
+    return plan.fit_from(start, rows, generator)

@@ -53,7 +53,7 @@ def compare(
     """
     checks.require_count("The number of seeds", n_seeds)
     for size in sizes:
-        Settings(n_centers=size).require_fitting(len(x), n_classes)
+        Settings(method="hybrid", n_centers=size).require_fitting(len(x), n_classes)
     if len(x) < 10:
         raise InputError(f"A comparison needs at least 10 rows, and there are {len(x)}. Add rows.")
     rows = as_rows(x, y, n_classes, torch.device(settings.device))

@@ -17,6 +17,7 @@ from rbf_torch.recipe._search import Search, Trial
 from rbf_torch.recipe._settings import Settings
 from rbf_torch.recipe._shortlist import Shortlist
 from rbf_torch.recipe._walks import Walk
+from rbf_torch.solvers import Job
 
 _FEWEST_ROWS_TO_HOLD_OUT = 10
 _MOST_HELD_OUT_ROWS = 20_000
@@ -36,6 +37,7 @@ class Fit:
     calibration: Calibration | None = None  # from a classifier's outputs to probabilities
     held_out_outputs: Rows | None = None  # in place of x, of the model that was fitted without those rows
     scores: Sequence[Score] = ()  # of each M, γ and λ that ridge tried
+    solver: str | None = None  # of the head: "direct", "cg", or None if no linear system was solved for it
 
     def predict(self, x: Tensor) -> Tensor:
         return Model(self.network, self.warp).predict(x)
@@ -126,7 +128,8 @@ class _Job:
     def _ridge_alone(self) -> Fit:
         plan, chosen = self._chosen_ridge(self.fitted)
         unseen = []
-        if self.classify and len(self.held_out) < _ENOUGH_ROWS_TO_CALIBRATE:
+        job = Job(chosen.n_centers, self.rows.y.shape[1], self.rows.x.device, penalty=plan.units.penalty)
+        if self.classify and len(self.held_out) < _ENOUGH_ROWS_TO_CALIBRATE and job.fits_directly():
             outputs = left_out_outputs(chosen.network, self.fitted, plan.alpha, plan.units.penalty)
             unseen.append(self.fitted.with_x(outputs))
         return self._result(plan, refit_ridge(self.rows, plan, chosen, self.generator), Model(chosen.network), unseen)
@@ -186,7 +189,16 @@ class _Job:
             warn(doubt, depth=4)
         gamma = self._gamma(plan, model)
         return Fit(
-            model.network, gamma, model.alpha, scores, plan.method, model.warp, calibration, at_held_out, self.scores
+            model.network,
+            gamma,
+            model.alpha,
+            scores,
+            plan.method,
+            model.warp,
+            calibration,
+            at_held_out,
+            self.scores,
+            model.solver,
         )
 
     def _gamma(self, plan: Plan, model: Model) -> float | None:

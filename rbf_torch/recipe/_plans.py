@@ -36,6 +36,7 @@ class Model:
     warp: ColumnWarp | None = None
     alpha: float = 0.0
     doubts: tuple[str, ...] = ()  # to warn of, if this is the model that the user gets
+    solver: str | None = None  # of a head that is solved by least squares
 
     def predict(self, x: Tensor) -> Tensor:
         return self.network.predict(x if self.warp is None else self.warp.transform(x))
@@ -61,8 +62,14 @@ class Ridge:
     units: Units
 
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
-        network = fit_network(rows, self.n_centers, self.gamma, self.alpha, self.units, generator=generator)
-        return Model(network, alpha=self.alpha)
+        return self.fit_from(None, rows, generator)
+
+    def fit_from(self, start: Tensor | None, rows: Rows, generator: torch.Generator) -> Model:
+        """k-means goes on from the given centres, if there are as many."""
+        network, fit, doubts = fit_network(
+            rows, self.n_centers, self.gamma, self.alpha, self.units, start=start, generator=generator
+        )
+        return Model(network, alpha=self.alpha, doubts=tuple(doubts), solver=fit.solver)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,7 +154,7 @@ class Interpolation:
             network, repeats, trouble = interpolant(rows, gamma, self.basis, self.degree, self.alpha, shape)
             if trouble is None:
                 break
-        return Model(network, alpha=self.alpha, doubts=tuple(filter(None, (repeats, trouble))))
+        return Model(network, alpha=self.alpha, doubts=tuple(filter(None, (repeats, trouble))), solver="direct")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,11 +198,11 @@ class Hybrid:
             criterion="error" if self.alpha == 0 else "evidence",
             progress=lambda step: watch(Model(network, warp), min(step / self.steps, 1)),
         )
-        alpha = refined.alpha * unit
+        alpha, solver = refined.alpha * unit, "direct"
         if len(sample) < len(rows):
-            fit_ridge(network, rows.x, rows.y, alpha=alpha, sample_weight=rows.weights, cv="gcv")
+            solver = fit_ridge(network, rows.x, rows.y, alpha=alpha, sample_weight=rows.weights, cv="gcv").solver
         layer.mu.requires_grad_(True)
-        return Model(network, warp, alpha)
+        return Model(network, warp, alpha, solver=solver)
 
 
 @dataclass(frozen=True, kw_only=True)

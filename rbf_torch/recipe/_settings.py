@@ -7,7 +7,7 @@ import torch
 
 from rbf_torch import checks
 from rbf_torch.errors import InputError
-from rbf_torch.fitting import MOST_CENTERS, Units
+from rbf_torch.fitting import MOST_CENTERS, Units, require_ridge_memory
 from rbf_torch.nn import basis_of
 from rbf_torch.solvers import require_memory
 
@@ -113,4 +113,8 @@ class Settings:
             raise InputError("A logistic head predicts classes. Use --task classification, or --method ridge.")
         if (self.neighbors or 0) > n_rows:
             raise InputError(f"There are only {n_rows:,} rows to find {self.neighbors:,} neighbours in. Use fewer.")
-        require_memory(self.most_centers(n_rows), n_classes or n_outputs, torch.device(self.device))
+        size = self.most_centers(n_rows), n_classes or n_outputs, torch.device(self.device)
+        if self.methods == ["ridge"]:
+            require_ridge_memory(*size, n_rows, self.alpha, self.penalty)
+        else:
+            require_memory(*size, "--method ridge --centers all" if self.method == "interpolate" else "--method ridge")

@@ -57,7 +57,8 @@ class Directions:
         self._g, self._s = (torch.nn.functional.pad(matrix, (0, 1, 0, 1)) for matrix in known)
         forwards, backwards = of_h[:, None] @ self._stack(0).mT, directions[:, None] @ self._stack(1).mT
         self._skew = (forwards - backwards)[:, 0]
-        for matrix, line in ((self._g, (forwards + backwards) / 2), (self._s, of_b[:, None] @ self._stack(0).mT)):
+        # Residuals hold the earlier products, so the system must too, or their rounding would stall the steps.
+        for matrix, line in ((self._g, backwards), (self._s, of_b[:, None] @ self._stack(0).mT)):
             matrix[:, -1], matrix[:, :, -1] = line[:, 0], line[:, 0]
         self._b = torch.cat([self._b, (self._moments * directions).sum(1)[:, None, None]], 2)
 
@@ -77,7 +78,8 @@ class Directions:
     def _project(self) -> None:
         v = self._stack(0)
         g = v @ self._stack(1).mT
-        self._g, self._s, self._b = (g + g.mT) / 2, v @ self._stack(self._of_b).mT, self._moments[:, None] @ v.mT
+        self._g = g.tril() + g.tril(-1).mT  # as in `add`
+        self._s, self._b = v @ self._stack(self._of_b).mT, self._moments[:, None] @ v.mT
 
     def _inverse_roots(self, alpha: float) -> Tensor:
         """R (C, k, k) with RRᵀ = (Vᵀ(H + λB)V)⁻¹. Directions that are zero or lost in rounding are left out."""

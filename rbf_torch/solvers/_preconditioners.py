@@ -44,8 +44,8 @@ class Preconditioner(Protocol):
 class Square:
     """One or two M × M Cholesky factors, which are made again when λ has moved far.
 
-    `matrix` makes a new K, in the given dtype, among the centres. As in Falkon (Rudi, Carratino and Rosasco, 2017), the centres
-    stand in for the rows, with the weights D, so that H is near KDK. The forms are:
+    `matrix` makes a new K among the centres, in a given dtype. As in Falkon (Rudi, Carratino and Rosasco, 2017), the
+    centres stand in for the rows, with the weights D, so that H is near KDK. The forms are:
 
     - "l2": KDK + λI, which is near SDS for S = K + √(λ / D). With even weights it is within a factor of 2.
     - "kernel": KDK + λK = KDS for S = K + λ / D.

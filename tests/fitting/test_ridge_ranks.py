@@ -37,7 +37,16 @@ CASES = {
     "batches": {"batch_size": 16},
     "backbone": {"backbone": torch.nn.Tanh(), "alpha": 0.1},
     "strings": {"strings": True, "alpha": 0.1},
+    "cg": {"solver": "cg", "alpha": 0.1},
+    "cg in batches": {"solver": "cg", "batch_size": 64, "penalty": "kernel", "step": 15},
+    "cg on all rows": {"solver": "cg", "penalty": "kernel", "step": 1, "alpha": 1.0},
+    "cg on strings": {"solver": "cg", "strings": True, "alpha": 0.1},
 }
+
+
+def shards_for(case):
+    """Conjugate gradients talk at each step, which is slow on a busy machine."""
+    return {name: SHARDS[name] for name in ("uneven", "empty list")} if case.startswith("cg") else SHARDS
 
 
 def network_of(step=6, bias=True, gamma=0.5):
@@ -71,12 +80,14 @@ def failure(group, x=X, y=Y, gamma=0.5, **options):
 
 
 class Broken:
-    def __init__(self, fail):
-        self.fail = fail
+    def __init__(self, fail, good_passes=0):
+        self.fail, self.good_passes = fail, good_passes
 
     def __iter__(self):
         yield X, Y
-        self.fail()
+        self.good_passes -= 1
+        if self.good_passes < 0:
+            self.fail()
 
 
 def run_this_rank(folder, rank, port):
@@ -84,8 +95,8 @@ def run_this_rank(folder, rank, port):
     group = dist.group.WORLD
     results = {
         (shards, case): fitted(cuts[rank], group, **options)
-        for shards, cuts in SHARDS.items()
         for case, options in CASES.items()
+        for shards, cuts in shards_for(case).items()
     }
     results["alone"] = fitted(SHARDS["uneven"][rank], None, alpha=0.1)
     faults = {
@@ -98,10 +109,14 @@ def run_this_rank(folder, rank, port):
     }
     for name, fault in faults.items():
         results[name] = failure(group, **(fault if rank == 1 else {}))
+    for culprit in (0, 1):
+        batches = Broken(lambda: 1 / 0, 4) if rank == culprit else [(X, Y)]
+        results["reader in a step", culprit] = failure(group, batches, None, solver="cg")
     results["no rows"] = failure(group, [], None)
     results["no weight"] = failure(group, sample_weight=torch.zeros(150))
     torch.save(results, folder / f"{rank}.pt")
-    results["death"] = failure(group, Broken(lambda: rank and os._exit(3)), None)
+    results["death"] = failure(group, Broken(lambda: rank and os._exit(3), 4), None, solver="cg")
+    results["after a death"] = failure(group)
     torch.save(results, folder / f"{rank}.pt")
 
 
@@ -123,7 +138,7 @@ def ranks(tmp_path_factory):
 @pytest.mark.parametrize("case", CASES)
 def test_ranks_get_the_result_of_one_process(ranks, case):
     expected = fitted(slice(None), None, **CASES[case])
-    for shards in SHARDS:
+    for shards in shards_for(case):
         assert_close(ranks[0][shards, case], ranks[1][shards, case], atol=0, rtol=0)
         assert_close(ranks[0][shards, case], expected, atol=1e-6, rtol=1e-9, msg=f"{shards}: {{}}".format)
 
@@ -158,8 +173,15 @@ def test_a_failing_reader_stops_the_other_rank(ranks):
     assert ranks[1]["reader"] == ("ZeroDivisionError", "division by zero", True)
 
 
-def test_when_a_rank_dies_the_other_raises_and_keeps_its_head(ranks):
-    kind, _, head_is_kept = ranks[0]["death"]
+@pytest.mark.parametrize("culprit", [0, 1])
+def test_a_failure_amid_conjugate_gradients_stops_the_other_rank(ranks, culprit):
+    expected = ("RuntimeError", f"On rank {culprit}: division by zero", True)
+    assert ranks[1 - culprit]["reader in a step", culprit] == expected
+
+
+@pytest.mark.parametrize("moment", ["death", "after a death"])
+def test_when_a_rank_dies_the_other_raises_and_keeps_its_head(ranks, moment):
+    kind, _, head_is_kept = ranks[0][moment]
     assert (kind.endswith("Error"), head_is_kept) == (True, True)
 
 

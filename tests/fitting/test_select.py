@@ -104,6 +104,7 @@ def test_a_split_by_class_keeps_shares_and_two_classes_to_fit(device, counts, ex
         ({"x": torch.zeros(10**6, 1), "y": torch.zeros(10**6), "n_centers": "all"}, "GiB"),
     ],
 )
-def test_bad_input_names_its_cause(arguments, message):
+def test_bad_input_names_its_cause(arguments, message, monkeypatch):
+    monkeypatch.setattr("rbf_torch.checks.free_memory", lambda device: 2**34)
     with pytest.raises(InputError, match=message):
         select(**({"x": torch.eye(4), "y": torch.arange(4.0)} | arguments))

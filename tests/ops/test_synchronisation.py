@@ -87,8 +87,12 @@ def test_a_wait_is_noticed(device, work):
     assert waits.total() > waits["CUDA"]
 
 
-def network_on(x, **options):
-    return rbf.RBFNetwork(rbf.RBFLayer.from_centers(x[:8], **options), 1)
+def network_on(x, n_centers=8, **options):
+    return rbf.RBFNetwork(rbf.RBFLayer.from_centers(x[:n_centers], **options), 1)
+
+
+def conjugate_gradients(network, x, y, **options):
+    return rbf.fit_ridge(network, x, y, alpha=1.0, solver="cg", tol=0.1, **options)
 
 
 def kmeans(x, **options):
@@ -107,16 +111,22 @@ WORK = {
     "product": lambda x, y: ops.gaussian_product(x, x[:200], x.new_ones(1, 1), None, y[:200]),
     "symmetric product": lambda x, y: ops.gaussian_product(x, x, x.new_ones(1, 1), None, y),
     "transposed product": lambda x, y: ops.gaussian_transposed_product(x, x[:200], x.new_ones(1, 1), None, y),
+    "normal product": lambda x, y: ops.gaussian_normal_product(x, x[:200], x.new_ones(1, 1), None, y[:200], y[0]),
+    "Cholesky factor": lambda x, y: ops.cholesky_(x[:, 0].exp().diag()),
+    "conjugate gradients": lambda x, y: conjugate_gradients(network_on(x), x, y),
+    "conjugate gradients on another basis": lambda x, y: conjugate_gradients(network_on(x, basis="matern52"), x, y),
+    "conjugate gradients on all rows": lambda x, y: conjugate_gradients(network_on(x, 400), x, y, penalty="kernel"),
     "neighbours": lambda x, y: ops.nearest_rows(x, x[:50], 2),
 }
 
 
 @pytest.mark.parametrize("name", WORK)
-def test_more_tiles_add_no_waits(device, name, request):
+def test_more_tiles_add_no_waits(device, name, request, monkeypatch):
     x = torch.randn(400, 3, dtype=torch.float64, device=device)
     y = x[:, :1].sin() + 0.1 * torch.randn_like(x[:, :1])
     waits, n_calls = waits_and_calls(lambda: WORK[name](x, y), device)
     request.getfixturevalue("small_tiles")
+    monkeypatch.setattr("rbf_torch.ops._cholesky._PANEL", 64)
     tiled_waits, n_tiled_calls = waits_and_calls(lambda: WORK[name](x, y), device)
     assert n_tiled_calls > n_calls
     assert not tiled_waits - waits
