@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 import torch
 from benchmark_data import Split
+from benchmark_tables import reading, streaming
 from benchmark_timing import clock, race, seeded
 from benchmark_training import intervals, peers, step
 from sklearn.cluster import KMeans
@@ -209,7 +210,8 @@ def scale(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    benchmarks = {run.__name__: run for run in (peers, intervals, step, closed_form, kmeans, neighbors, layer, scale)}
+    runs = peers, intervals, step, closed_form, kmeans, neighbors, layer, scale, reading, streaming
+    benchmarks = {run.__name__: run for run in runs}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, help="the folder with kin40k, pol, california and letter, as .csv.gz")
     parser.add_argument("--fashion-mnist", type=Path, help="the folder with Fashion-MNIST's four .gz files")

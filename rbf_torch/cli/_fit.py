@@ -83,7 +83,7 @@ def _fit(options: Namespace, group: ops.Group) -> None:
         "n_centers": result.network.layer.n_centers,
         "gamma": result.gamma,
         "alpha": result.alpha,
-        "solver": None,  # SOLVER
+        "solver": result.solver,
         "neighbors": getattr(result.network, "k", None),
         "held_out": result.held_out and dataclasses.asdict(result.held_out.in_units(unit)),
         "columns": {feature.name: feature.kind for feature in table.features},

@@ -28,10 +28,11 @@ def joined(is_distributed: bool) -> Iterator[ops.Group]:
     if not {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
         raise InputError("--distributed needs torchrun, as in: torchrun --nproc-per-node 2 -m rbf_torch fit ...")
     try:
-        torch.distributed.init_process_group("gloo", timeout=_LONGEST_WAIT)
-        group = torch.distributed.group.WORLD
         with contextlib.ExitStack() as stack:
-            stack.callback(torch.distributed.destroy_process_group)
+            if not torch.distributed.is_initialized():
+                torch.distributed.init_process_group("gloo", timeout=_LONGEST_WAIT)
+                stack.callback(torch.distributed.destroy_process_group)
+            group = torch.distributed.group.WORLD
             if not is_first(group):
                 stack.enter_context(contextlib.redirect_stderr(stack.enter_context(open(os.devnull, "w"))))
             yield group

@@ -47,7 +47,7 @@ def finish_on_all(
         solved = fit_ridge(
             network, _Mapped(batches, rows), alpha=fit.alpha, penalty=settings.penalty, cv="gcv", group=group
         )
-        return fit  # SOLVER
+        return replace(fit, solver=solved.solver)
 
     def newton_rows(x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
         x, y = rows(x, y)

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rbf_torch.errors import InputError
 
 SURE_GAPS = frozenset({"", "?", "n/a", "#n/a"})  # among words too, in any case
 GAPS = SURE_GAPS | {"-", "–", "—", "na", "nan", "nat", "null", "none"}  # among numbers and dates
-TEXT = pd.StringDtype("pyarrow")
+_GAPS, _NO_TEXT = (pa.array(texts, pa.large_string()) for texts in (sorted(GAPS), [""]))
 _WHOLE_NUMBER = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0*|,00?)?")
+_STRAIGHT = str.maketrans("‘’“”–—", "''\"\"--")
 _CELLS_TO_JUDGE = 1_000
 
 
@@ -43,10 +46,20 @@ def bad_cell(column: pd.Series, is_bad: np.ndarray, holds: str, fix: str) -> Inp
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """Codes, and the texts that they pick: each cell once, without outer spaces. The last is "", for a missing cell."""
-    codes, cells = pd.factorize(column)
-    texts = cells if isinstance(cells.dtype, pd.StringDtype) else [*map(str, cells)]
-    texts = pd.concat([pd.Series(texts, dtype=TEXT), pd.Series([""], dtype=TEXT)], ignore_index=True)
-    return codes % len(texts), texts.str.strip()
+    # Arrow's own calls, as those of pandas take a millisecond each, which a wide table pays for every column.
+    if isinstance(column.dtype, pd.StringDtype):
+        coded = as_arrow(column).dictionary_encode()
+        codes, cells = coded.indices.fill_null(-1).to_numpy(), coded.dictionary
+    else:
+        codes, objects = pd.factorize(column)
+        cells = pa.array([*map(str, objects)], pa.large_string())
+    texts = pc.utf8_trim_whitespace(pa.concat_arrays([cells, _NO_TEXT]))
+    return codes % len(texts), pd.Series(pd.arrays.ArrowStringArray(texts), copy=False)
+
+
+def as_arrow(texts: pd.Series) -> Any:
+    cells = pa.array(texts.array, pa.large_string())
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
 def mapped(column: pd.Series, to_text: Callable[[str], str]) -> pd.Series:
@@ -69,13 +82,13 @@ def category_key(cell: Any) -> str:
 
 
 def loose_key(cell: str) -> str:
-    """`category_key`, whatever the letter case, the storage of accents and the mark of a gap."""
-    key = unicodedata.normalize("NFC", category_key(cell)).casefold()
+    """`category_key`, whatever the letter case, the storage of accents, curly punctuation and the mark of a gap."""
+    key = unicodedata.normalize("NFC", category_key(cell)).casefold().translate(_STRAIGHT)
     return "" if key in SURE_GAPS else key
 
 
 def are_gaps(texts: pd.Series) -> np.ndarray:
-    return texts.str.lower().isin(GAPS).to_numpy(bool)
+    return pc.is_in(pc.utf8_lower(as_arrow(texts)), _GAPS).to_numpy(False)
 
 
 def is_gap(column: pd.Series) -> np.ndarray:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import operator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +46,7 @@ _ROW_NETWORKS: dict[str, type[RowNetwork]] = {
     "neighbors": NearestNeighbors,
     "interpolant": Interpolant,
 }
+_DAMAGE = safetensors.SafetensorError, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 
 
 def save(path: Path, model: "TableModel") -> None:
@@ -79,7 +81,7 @@ def load(path: Path) -> dict[str, Any]:
                 # Copies, so that the model outlives changes to the file that they were mapped from.
                 names = stored.keys()
                 return _contents(document, {name: stored.get_tensor(name).clone() for name in names})
-    except (safetensors.SafetensorError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path} is truncated or damaged. Copy the model file again, or fit it again.") from error
     raise InputError(
         f"{path} has model format {document['format']}, which is newer than this release's {FORMAT}. Upgrade rbf-torch."
@@ -88,6 +90,14 @@ def load(path: Path) -> dict[str, Any]:
 
 def _described(column: Feature | Target) -> dict[str, Any]:
     return {"kind": column.kind, **dataclasses.asdict(column)}
+
+
+def _checked(column: dict[str, Any]) -> dict[str, Any]:
+    texts = [column["name"], *operator.concat(column.get("labels", []), column.get("categories", []))]
+    numbers = {name: float(column[name]) for name in ("fill", "mean", "scale") if name in column}
+    if not (all(isinstance(text, str) for text in texts) and all(map(math.isfinite, numbers.values()))):
+        raise ValueError("a column's names are not text, or its numbers not finite")
+    return column | numbers
 
 
 def _network_fields(network: RBFNetwork) -> dict[str, Any]:
@@ -124,8 +134,11 @@ def _contents(document: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str,
         raise ValueError("a weight is not finite")
     novelty = Novelty(tensors.pop(_LANDMARKS), **document["novelty"]) if document.get("novelty") else None
     intervals = Intervals(tensors.pop(_ERRORS)) if _ERRORS in tensors else None
-    features = [_FEATURES[fields.pop("kind")](**fields) for fields in document["features"]]
-    target = _TARGETS[document["target"].pop("kind")](**document["target"])
+    features = [_FEATURES[fields.pop("kind")](**_checked(fields)) for fields in document["features"]]
+    target = _TARGETS[document["target"].pop("kind")](**_checked(document["target"]))
+    n_columns = document["numbered_columns"]
+    if n_columns is not None and not 0 < operator.index(n_columns) <= 2**22:
+        raise ValueError("the number of columns is impossible")
     network, warp = _empty_network(document, tensors, target.width), None
     n_inputs = tensors["layer.mu" if "layer.mu" in tensors else "layer.prototypes"].shape[1]
     if (knots := tensors.get(f"{_WARP}knots")) is not None:
@@ -139,13 +152,15 @@ def _contents(document: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str,
     if not columns_match or (novelty and not novelty.similarity and novelty.landmarks.shape[1] != n_inputs):
         raise ValueError("the columns do not match the centres")
     calibration = document.get("calibration") and Calibration(**document["calibration"])
+    if isinstance(network, NearestNeighbors) and (type(network.k), type(network.weighted)) != (int, bool):
+        raise ValueError("the neighbours' settings are of other types")
     if calibration and len(calibration.trust) not in (0, target.width):
         raise ValueError("the calibration does not match the classes")
     return {
         "network": network,
         "features": features,
         "target": target,
-        "numbered_columns": document["numbered_columns"],
+        "numbered_columns": n_columns,
         "warp": warp,
         "calibration": calibration,
         "novelty": novelty,

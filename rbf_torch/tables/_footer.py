@@ -8,7 +8,7 @@ from rbf_torch.tables._header import Row, rows_of
 from rbf_torch.tables._numbers import is_number
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
-_PROSE = re.compile(r"[#*(©`].*|.*[^\W\d]:( .*)?|.*[^\W\d]{2}.* .* .*")
+_PROSE = re.compile(r"^[#*(©`]|[^\W\d]:( |$)|^(?>.*?[^\W\d]{2})[^ ]*+ [^ ]*+ ")
 _ROWS_TO_COMPARE = 20
 
 
@@ -34,12 +34,12 @@ def _is_note(row: Row, above: list[Row], header: Row) -> bool:
     data = [other for other in above if len(other.filled) > 1]
     if not data or text.lower() in GAPS or is_number(text) or any(other.cells[0] == text for other in data):
         return False
-    is_apart, is_prose = not above[-1].filled, _PROSE.fullmatch(text) is not None
+    is_apart, is_prose = not above[-1].filled, _PROSE.search(text) is not None
     if len(row.cells) not in (len(header.cells), *(len(other.cells) for other in data[:-3])):
         return is_prose or is_apart or len(row.cells) == 1
     if len(row.filled) == 1:
         is_among_numbers = all(is_number(other.cells[0]) for other in data)
-        is_among_prose = any(_PROSE.fullmatch(other.cells[0]) for other in data)
+        is_among_prose = any(_PROSE.search(other.cells[0]) for other in data)
         return is_apart or is_among_numbers or (is_prose and not is_among_prose)
     return is_apart and is_prose and not any(map(is_number, row.cells))
 

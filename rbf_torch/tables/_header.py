@@ -111,5 +111,6 @@ def _possible_headers(rows: list[Row]) -> Iterator[Row]:
 
 def _quote(text: str, separator: str) -> str:
     edge = f"[{separator}\n]"
-    single, double = (len(re.findall(f"(?<={edge}) *{q}[^{q}\n]*{q} *(?={edge})", f"\n{text}\n")) for q in "'\"")
+    cells = (f"(?<={edge}) *{q}(?:[^{q}\n]|{q}{q})*+{q} *(?={edge})" for q in "'\"")
+    single, double = (len(re.findall(cell, f"\n{text}\n")) for cell in cells)
     return "'" if single > double else '"'

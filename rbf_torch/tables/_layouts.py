@@ -116,8 +116,9 @@ def _by_position(all_lines: Callable[[], Iterable[str]], start: int) -> Iterator
             body |= marks
 
     spans = _runs(header | body)
-    for span in [span for span in spans if not body >> span[0] & (1 << span[1] - span[0]) - 1]:
-        # A word of the header with nothing under it is part of the name that is one space away.
+    # Row numbers have no name.
+    for span in [span for span in spans if not _covers(body, span) or (span != spans[0] and not _covers(header, span))]:
+        # A word with nothing under it, or no name over it, is part of the cell that is one space away.
         at = spans.index(span)
         sides = [side for side in (at + 1, at - 1) if 0 <= side < len(spans)]
         if near := [side for side in sides if 1 in (spans[side][0] - span[1], span[0] - spans[side][1])]:
@@ -138,6 +139,10 @@ def _marks(line: str) -> int:
     """A bit for each character that is no space."""
     codes = np.frombuffer(line.rstrip().expandtabs().encode("utf-32-le"), np.uint32)
     return int.from_bytes(np.packbits(codes != ord(" "), bitorder="little").tobytes(), "little")
+
+
+def _covers(marks: int, span: list[int]) -> bool:
+    return bool(marks >> span[0] & (1 << span[1] - span[0]) - 1)
 
 
 def _runs(marks: int) -> list[list[int]]:

@@ -59,7 +59,7 @@ class Notation:
 
     def blanked(self, frame: pd.DataFrame) -> pd.DataFrame:
         """With gaps in place of the user's own marks for them."""
-        if not self._missing:
+        if not self._missing or frame.empty:
             return frame
         values, keys = self.missing_numbers(), {_cells.loose_key(mark) for mark in self._missing}
 
@@ -143,7 +143,7 @@ def numbers(column: pd.Series) -> np.ndarray:
     """A column on its own as float64, with NaN for gaps."""
     if not _cells.has_number_dtype(column):
         column = Notation(usual=Habits()).converted(column.to_frame(), [column.name], []).iloc[:, 0]
-    return _finite(column, column.astype("float64").to_numpy())
+    return _finite(column, column.to_numpy("float64", na_value=np.nan))
 
 
 def days(column: pd.Series) -> np.ndarray:

@@ -1,13 +1,17 @@
 """Numbers as people type them. Only one such as 1,234 or 1.234 needs to be told its decimal mark."""
 
 import re
+import unicodedata
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rbf_torch.tables import _cells
 
-NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _SIGN = r"(?:%|[A-Z]{0,2}\$|[€£¥₹₩₽₺₪¢]|EUR|USD|GBP|CHF|kr\.?|zł)"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _WITH_POINT = rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:[, '’]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?|\.\d+){_EXPONENT}"
@@ -15,31 +19,35 @@ _WITH_COMMA = rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:[. '’]\d{{3}})+)(?:,\d+)?|,\d+){_E
 _DIGITS = f"(?:{_WITH_POINT}|{_WITH_COMMA})"
 _AMOUNT = rf"(?:{_SIGN} ?)?(?:{_DIGITS}|\({_DIGITS}\))(?: ?{_SIGN})?"
 _TYPED = rf"[-+−–]? ?{_AMOUNT}|{_SIGN} ?[-+−–]{_DIGITS}|\({_AMOUNT}\)|{_AMOUNT}[-−]"
+_THOUSANDS = {".": ", '’", ",": ". '’"}
+# Most cells need only these, which are quick to compile. They hold every cell that can be read in two ways.
+_PLAIN = {
+    ".": rf"{NUMBER}|[-+]?[1-9]\d{{0,2}},\d{{3}}",
+    ",": rf"[-+]?(?:(?:\d+(?:,\d+)?|,\d+){_EXPONENT}|[1-9]\d{{0,2}}\.\d{{3}})",
+}
 
 
 def is_number(cell: str) -> bool:
-    return re.fullmatch(_TYPED, cell.strip()) is not None
+    return re.fullmatch(_TYPED, unicodedata.normalize("NFKC", cell).strip()) is not None
 
 
 class Numbers:
     """The distinct cells of a column, each read with a decimal point and with a decimal comma."""
 
     def __init__(self, column: pd.Series) -> None:
-        self._column = column
-        self._codes, texts = _cells.distinct(column)
-        self._gaps = _cells.are_gaps(texts)
-        self._with_point = _floats(texts, NUMBER)
-        self._with_comma = np.where(_matches(texts, r".*\..*"), np.nan, self._with_point)
-
-        others = (np.isnan(self._with_point) & ~self._gaps) | _matches(texts, r"[-+]?[1-9]\d{0,2}\.\d{3}")
-        typed = texts[others]
-        typed = typed.mask(is_wide := ~_matches(typed, "[ -~]*"), typed[is_wide].str.normalize("NFKC"))
-        typed = typed.where(_matches(typed, _TYPED), "")
-        digits = typed.str.replace(rf"{_SIGN}|[()]|[-−]$", "", regex=True).str.strip("-+−– ")
-        signs = np.where(_matches(typed, r"[^\d]*[-−–(].*|.*[-−]"), -1, 1)
-        for values, form, thousands in [(self._with_point, _WITH_POINT, ","), (self._with_comma, _WITH_COMMA, ".")]:
-            bare = digits.where(_matches(digits, form), "").str.replace(f"[{thousands} '’]", "", regex=True)
-            values[others] = signs * _floats(bare.str.replace(",", "."), NUMBER)
+        self._codes, distinct = _cells.distinct(column)
+        self._gaps, texts = _cells.are_gaps(distinct), _cells.as_arrow(distinct)
+        self._with_point, self._with_comma = (_read(texts, decimal, _PLAIN[decimal]) for decimal in ".,")
+        others = np.isnan(self._with_point) & np.isnan(self._with_comma) & ~self._gaps
+        if not others.any():
+            return
+        typed = texts.filter(others)
+        if not pc.all(pc.string_is_ascii(typed)).as_py():
+            typed = pc.utf8_normalize(typed, "NFKC")
+        digits = pc.utf8_trim(pc.replace_substring_regex(typed, rf"{_SIGN}|[()]|[-−]$", ""), "-+−– ")
+        signs = np.where(_matches(typed, _TYPED), np.where(_matches(typed, r"[^\d]*[-−–(].*|.*[-−]"), -1, 1), np.nan)
+        self._with_point[others] = signs * _read(digits, ".", _WITH_POINT)
+        self._with_comma[others] = signs * _read(digits, ",", _WITH_COMMA)
 
     @property
     def decimal(self) -> str | None:
@@ -93,9 +101,15 @@ def mean_and_scale(values: np.ndarray) -> tuple[float, float]:
     return float(values.mean() * size), float(values.std() * size)
 
 
-def _matches(texts: pd.Series, pattern: str) -> np.ndarray:
-    return texts.str.fullmatch(f"(?:{pattern})").to_numpy(bool)
+def _matches(texts: Any, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(texts, f"^(?:{pattern})$").to_numpy(False)
 
 
-def _floats(texts: pd.Series, pattern: str) -> np.ndarray:
-    return texts.where(_matches(texts, pattern)).astype("float64[pyarrow]").to_numpy(float, True, np.nan)
+def _read(texts: Any, decimal: str, pattern: str) -> np.ndarray:
+    """With NaN for the texts that do not match."""
+    values, are_numbers = np.full(len(texts), np.nan), _matches(texts, pattern)
+    digits = texts.filter(are_numbers)
+    for mark in _THOUSANDS[decimal]:
+        digits = pc.replace_substring(digits, mark, "")
+    values[are_numbers] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
+    return values

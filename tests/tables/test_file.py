@@ -1,5 +1,7 @@
+import contextlib
 import json
 import math
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,8 @@ import pytest
 import safetensors
 import safetensors.torch
 import torch
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 from scipy.interpolate import CubicSpline
 from scipy.special import softmax
 from torch.testing import assert_close
@@ -65,6 +69,17 @@ def test_the_stored_classifier_of_strings_gives_its_probabilities():
     assert probabilities.loc[0, ["a", "b"]].tolist() == pytest.approx(expected)
 
 
+def test_the_stored_model_of_dates_remembers_how_its_table_was_written(tmp_path):
+    # Inputs are (size − 10) / 2 with gaps as 12, and weeks from 1 February 2024. One unit, with μ = 0, γ = 0.5, β = 2.
+    # Its table had decimal commas, days first, and -200 for gaps. Landmarks 0, a radius of 2, and errors of 0.1 to 1.9.
+    model = TableModel.load(STORED / "format-2-dates.rbf")
+    (tmp_path / "rows.csv").write_text("day;size\n08/02/2024;10,000\n01/02/2024;-200\n")
+    table = model.predict_table(model.read(tmp_path / "rows.csv"), interval=0.5)
+    assert table["prediction"].tolist() == pytest.approx([100 + 20 * math.exp(-0.5)] * 2)
+    assert table["novelty"].tolist() == [0.5, 0.5]
+    assert (table["upper"] - table["prediction"]).tolist() == pytest.approx([10, 10])
+
+
 def test_every_option_of_a_network_survives(tmp_path, device, dtype):
     layer = RBFLayer(1, 4, widths="center_feature", normalize=True, projection=True, device=device, dtype=dtype)
     network, x = RBFNetwork(layer, 1, bias=False), torch.randn(5, 1)
@@ -118,6 +133,48 @@ def test_a_newer_or_damaged_file_says_so(tmp_path, change, message):
     safetensors.torch.save_file(tensors, tmp_path / "changed", {"rbf_torch": json.dumps(document)})
     with pytest.raises(InputError, match=message):
         TableModel.load(tmp_path / "changed")
+
+
+def places(node):
+    for key in node if isinstance(node, dict) else range(len(node)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places(node[key])
+
+
+def assert_works_or_is_refused(path):
+    frame = pd.DataFrame({"size": [1.0], "colour": "red", "day": "2024-01-01", "word": "cat", "2": 1.0, "3": "red"})
+    with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
+        model = TableModel.load(path)
+        assert len(model.predict_table(frame, explain=True)) == 1
+        model.centers()
+
+
+@settings(max_examples=150, phases=[Phase.generate])
+@given(stored=st.sampled_from(sorted(STORED.glob("*.rbf"))), random=st.randoms(use_true_random=True))
+def test_any_damage_to_a_files_bytes_is_harmless_or_named(tmp_path_factory, stored, random):
+    content, path = bytearray(stored.read_bytes()), tmp_path_factory.getbasetemp() / "damaged"
+    start = random.randrange(len(content))
+    content[start : start + random.choice([1, 1, 4])] = random.choice([random.randbytes(1), b"9", b"-", b"\0" * 4])
+    path.write_bytes(content)
+    assert_works_or_is_refused(path)
+
+
+@settings(max_examples=300, phases=[Phase.generate])
+@given(stored=st.sampled_from(sorted(STORED.glob("*.rbf"))), random=st.randoms(use_true_random=True))
+def test_any_damage_to_a_files_fields_is_harmless_or_named(tmp_path_factory, stored, random):
+    with safetensors.safe_open(stored, "pt") as file:
+        document = json.loads(file.metadata()["rbf_torch"])
+    tensors, path = safetensors.torch.load(stored.read_bytes()), tmp_path_factory.getbasetemp() / "damaged"
+    if random.random() < 0.25:
+        name = random.choice(sorted(tensors))
+        tensor = tensors[name]
+        tensors[name] = random.choice([tensor[None], tensor.flatten()[:0], tensor.long(), tensor.half(), tensor.sum()])
+    else:
+        node, key = random.choice(list(places(document)))
+        node[key] = random.choice([None, "x", -1, 10**12, 10**400, 0.5, math.nan, [], [None], {}, True])
+    safetensors.torch.save_file(tensors, path, {"rbf_torch": json.dumps(document)})
+    assert_works_or_is_refused(path)
 
 
 @pytest.mark.parametrize("failure", [OSError("No space left on device"), KeyboardInterrupt()])

@@ -9,7 +9,7 @@ import torch
 from samples import houses
 
 import rbf_torch as rbf
-from rbf_torch.tables import TableModel, prepare
+from rbf_torch.tables import Reading, TableModel, prepare
 
 STORED = Path(__file__).parent / "stored"
 
@@ -46,6 +46,17 @@ def test_a_classifier_gives_its_labels_and_probabilities(tmp_path):
     labels, probabilities = run_exported(model, test, tmp_path / "m.onnx")
     assert labels.tolist() == model.predict(test).tolist()
     assert probabilities == pytest.approx(model.predict_proba(test).to_numpy(), abs=1e-6)
+
+
+def test_dates_and_marks_of_gaps_are_inside_the_graph(tmp_path):
+    days = pd.Series(pd.date_range("2020-01-01", periods=200, freq="103h"))
+    frame = houses(200, 0).fillna(-200).assign(day=days.where(days.index % 9 > 0))
+    table = prepare(frame, "price", reading=Reading(missing=["-200"]))
+    network = rbf.RBFNetwork(rbf.RBFLayer(table.x.shape[1], 16).double().initialize(table.x), 1)
+    rbf.fit_ridge(network, table.x, table.y, alpha=0.1)
+    model, numbered = TableModel.for_table(table, network), (frame["day"] - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    exported = run_exported(model, frame.assign(day=numbered), tmp_path / "m.onnx")[0]
+    assert exported == pytest.approx(model.predict(frame), abs=0.1)
 
 
 def test_a_model_of_strings_is_refused(tmp_path):

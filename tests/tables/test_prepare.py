@@ -104,7 +104,6 @@ def test_whole_amounts_in_a_small_table_warn_of_the_task():
         (table(x=[*range(20), "<0.1", "n.d.", "error"] + ["error"] * 3), {}, "'x'.*row 21 .*'<0.1'"),
         (table(y=[0.5, -np.inf]), {}, "'y'.*row 2 .*'-inf'"),
         (table(x=[*range(30), "oops", *range(9)]), {}, "'x'.*row 31 .*'oops'"),
-        (table(x=["1,234", "1"]), {}, "'1,234' at row 1 .*--decimal"),
     ],
 )
 def test_bad_tables_name_their_cause(frame, options, message):

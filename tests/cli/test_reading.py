@@ -1,0 +1,110 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import houses
+
+QUICK = "--target price --method ridge --centers 20 --gamma 0.3 --alpha 0.01"
+
+
+def predictions(outcome):
+    assert outcome.code == 0, outcome.err
+    return pd.read_csv(io.StringIO(outcome.out), dtype=str, keep_default_na=False)
+
+
+def numbers(outcome):
+    return predictions(outcome)["prediction"].astype(float).to_numpy()
+
+
+def as_a_german_spreadsheet(name):
+    frame = pd.read_csv(name).rename(columns=str.upper).iloc[:, ::-1]
+    text = frame.to_csv(sep=";", decimal=",", index=False, na_rep="-999", lineterminator="\r\n")
+    Path(f"de-{name}").write_bytes(f"Häuser;;;\r\n;;;\r\n{text};;;\r\nQuelle: Amt;;;\r\n".encode("cp1252"))
+
+
+def test_a_spreadsheets_form_gives_the_clean_files_model_and_predictions(run):
+    as_a_german_spreadsheet("train.csv"), as_a_german_spreadsheet("test.csv")
+    run(f"fit train.csv -o clean {QUICK}")
+    fitted = run(f"fit de-train.csv -o messy {QUICK} --missing -999")
+    assert "AREA (decimal comma)" in fitted.err
+    assert "Ignored the footer" in fitted.err
+    expected = numbers(run("predict clean test.csv"))
+    for command in ("messy test.csv", "messy de-test.csv", "clean de-test.csv --missing -999"):
+        assert numbers(run(f"predict {command}")) == pytest.approx(expected, rel=1e-7)
+    truth = pd.read_csv("test.csv")["price"]
+    rmse = json.loads(run("evaluate messy de-test.csv --json").out)["rmse"]
+    assert rmse == pytest.approx(np.sqrt(((expected - truth) ** 2).mean()))
+
+
+def test_fit_says_how_it_read_each_column_and_a_flag_overrides_it(run):
+    frame = houses(300, 0).assign(id=range(300), zone=[1, 2, 3] * 100, sold=pd.date_range("2024-01-01", periods=300))
+    frame.loc[:1, "price"] = None
+    frame.to_csv("t.csv", index=False, date_format="%d/%m/%Y")
+    fitted = run(f"fit t.csv -o m {QUICK} --type zone=text --json --report page.html")
+    for line in ["Read 300 rows.", "area, age.", "sold (day first)", "zone (3 categories)", "id (an id", "Skipped 2"]:
+        assert line in fitted.err
+    kinds = {"area": "number", "age": "number", "town": "text", "zone": "text", "sold": "date"}
+    assert json.loads(fitted.out)["columns"] == kinds
+    assert predictions(run("centers m"))["sold"].between("2024-01-01", "2024-10-26").all()
+    assert "2024-0" in Path("page.html").read_text()
+
+
+def test_the_model_remembers_the_order_of_its_dates(run):
+    days = pd.date_range("2024-01-01", periods=300)
+    pd.DataFrame({"day": days.strftime("%m/%d/%Y"), "price": np.arange(300) + 0.5}).to_csv("t.csv", index=False)
+    run(f"fit t.csv -o m {QUICK}")
+    Path("new.csv").write_text("day\n02/08/2024\n")
+    assert numbers(run("predict m new.csv")) == pytest.approx([38.5], abs=15)
+    assert numbers(run("predict m new.csv --date-order dmy")) == pytest.approx([214.5], abs=15)
+
+
+def test_kept_cells_come_back_as_typed_and_stay_text(run):
+    run(f"fit train.csv -o m {QUICK}")
+    kept = ["007", "NA", "", "=1+1", "-1", "-", "@x", "1e3", "12345678901234567890"]
+    houses(9, 1).assign(Ref=kept, town=["C", "C", *"ABABABA"]).to_csv("new.csv", index=False)
+    predicted = run("predict m new.csv --keep ref")
+    assert predictions(predicted)["Ref"].tolist() == ["007", "NA", "", "'=1+1", "-1", "-", "'@x", *kept[-2:]]
+    assert "such as 'C', in 2 row(s)" in predicted.err
+    assert "Did you mean 'Ref'" in run("predict m new.csv --keep reff").err
+
+
+def test_standard_input(run, monkeypatch):
+    def piped(command, name):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path(name).read_bytes())))
+        return run(command)
+
+    run(f"fit train.csv -o a {QUICK}")
+    piped(f"fit - -o b {QUICK}", "train.csv")
+    assert piped("predict b -", "test.csv").out == run("predict a test.csv").out != ""
+
+
+def test_no_command_writes_over_its_input(run):
+    run(f"fit train.csv -o m {QUICK}")
+    Path("parts").mkdir(), Path("parts/a.csv").write_text(before := Path("test.csv").read_text())
+    assert "input" in run("predict m parts -o parts/a.csv").err
+    assert "input" in run(f"fit parts -o parts/model {QUICK}").err
+    with open("test.csv") as file:
+        command = [sys.executable, "-m", "rbf_torch", "predict", "m", "-", "-o", "test.csv"]
+        assert subprocess.run(command, stdin=file, capture_output=True).returncode == 2
+    assert Path("test.csv").read_text() == Path("parts/a.csv").read_text() == before
+
+
+def test_markup_in_a_name_is_printed_literally(run):
+    houses(50, 0).rename(columns={"area": "[red]a\x1b[31m"}).to_csv("t.csv", index=False)
+    assert r"[red]a\x1b[31m" in run(f"fit t.csv -o m {QUICK}").err
+
+
+def test_another_encoding_or_sheet_is_named(run):
+    houses(60, 0).replace({"A": "Łódź"}).to_csv("t.csv", index=False, encoding="cp1250")
+    run(f"fit t.csv -o m {QUICK} --encoding cp1250")
+    assert set(predictions(run("centers m"))["town"]) == {"Łódź", "B"}
+    with pd.ExcelWriter("book.xlsx") as book:
+        for name, n_rows in [("old", 30), ("new", 40)]:
+            houses(n_rows, 0).to_excel(book, sheet_name=name, index=False)
+    assert "--sheet chooses another" in run(f"fit book.xlsx -o m {QUICK}").err
+    assert json.loads(run(f"fit book.xlsx -o m {QUICK} --sheet new --json").out)["rows"] == 40
