@@ -218,7 +218,7 @@ def require_room(work: str, n_bytes: int, device: torch.device, fix: Callable[[i
     if n_bytes > _NEVER_REFUSED and n_bytes > (free := free_memory(device) + held):
         # The need is a lower bound, so the advice leaves a margin.
         raise InputError(
-            f"{work} needs {n_bytes / 2**30:,.2f} GiB of memory, and {free / 2**30:,.2f} GiB is free. {fix(free // 2)}"
+            f"{work} needs {n_bytes / 2**30:,.2f} GiB of memory, and {free / 2**30:,.2f} GiB is free. {fix(free // 3)}"
         )
 
 

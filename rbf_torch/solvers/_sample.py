@@ -57,7 +57,9 @@ def draw_sample(
                 _require_room(min(reservoir.n_seen + len(rows), size), reservoir.n_seen, row_bytes, n_distinct)
             reservoir.add(rows)
             if distinct is None or len(distinct) < n_distinct:
-                distinct = distinct_of(rows if distinct is None else torch.cat([distinct, rows]))
+                distinct = rows if distinct is None else torch.cat([distinct, rows])
+                if len(distinct) >= n_distinct:  # comparing them after each block would take quadratic time
+                    distinct = distinct_of(distinct)
         reservoir.trim()
     require_same({"the number of columns": None if distinct is None else distinct.shape[1] - 1}, group)
 
@@ -72,7 +74,7 @@ def draw_sample(
     rows = _joined(reservoir.rows_below(_bar(torch.cat(keys), size)), group)
     is_whole = len(rows) == sum(n_positive)
     if not is_whole and len(distinct_of(rows)) < n_distinct:
-        rows = torch.cat([rows, _joined(distinct, group)])
+        rows = torch.cat([rows, _joined(None if distinct is None else distinct_of(distinct), group)])
     return Sample(rows[:, :-1].contiguous(), rows[:, -1].contiguous() if any(weighted) else None, is_whole)
 
 

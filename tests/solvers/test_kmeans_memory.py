@@ -48,7 +48,7 @@ def test_a_sample_that_cannot_fit_is_refused_while_a_source_with_no_end_is_read(
 
     free(2**24)
     (k,) = advice(r"Use at most ([\d,]+) centres", Endless(), 10**6)
-    assert 2**20 < 64 * k * 8 * 4 < 2**24
+    assert 2**19 < 64 * k * 8 * 4 < 2**24
 
 
 def test_labels_that_cannot_fit_are_refused_after_the_pass_that_counts_them(free):
