@@ -67,8 +67,10 @@ def _step(settings: Settings, n_centers: int, batch_size: int, dtype: torch.dtyp
     n_trained = sum(count for part, count in counts.items() if part not in settings["freeze"])
     if settings["basis"] == "gaussian":
         of_activation = size * (2 if settings["normalize"] or settings["out_features"] > 1 else 1)
-    else:  # autograd keeps each intermediate, and a root is taken in float64
-        of_activation = 48 if basis_of(settings["basis"]).takes_root else 4 * size
+    elif basis_of(settings["basis"]).takes_root:  # autograd keeps each intermediate, in float64
+        of_activation = 8 * (9 if settings["basis"].startswith("matern") else 5)
+    else:
+        of_activation = 4 * size
     return size * (3 * n_trained + 4 * counts["mu"]) + batch_size * n_centers * of_activation
 
 
