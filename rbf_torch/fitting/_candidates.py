@@ -14,7 +14,7 @@ from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._shards import Shard
 from rbf_torch.fitting._units import Units
 from rbf_torch.nn import RBFNetwork
-from rbf_torch.solvers import NormalEquations, RidgePath, systems_that_fit
+from rbf_torch.solvers import MOST_STEPS, NormalEquations, RidgePath, systems_that_fit
 
 _TOL_TO_RANK = 0.02
 
@@ -68,6 +68,8 @@ class Validation:
             return []
         shard, may_fall_back = Shard([(rows.x, rows.y, rows.weights)]), options.may_fall_back(job)
         products, steps = options.products(network, job), options.most_steps(job, may_fall_back)
+        # The winner is solved more tightly and on more rows, so a λ that takes most of the steps here is out of reach.
+        steps = min(steps, MOST_STEPS // 2)
         heads = iterative_heads(network, shard, products, job, options.alphas, steps, _TOL_TO_RANK)
         if may_fall_back and not heads.converged:
             return []

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from rbf_torch import ops
-from rbf_torch.fitting._products import Products
+from rbf_torch.fitting._products import Products, is_definite
 from rbf_torch.fitting._shards import Shard, in_order_of_centers
-from rbf_torch.fitting._systems import DualForm, NormalForm, Survey, is_symmetric
+from rbf_torch.fitting._systems import DualForm, NormalForm, SaddleForm, Survey, is_symmetric
 from rbf_torch.nn import RBFLayer, RBFNetwork
 from rbf_torch.solvers import Job, solve_iteratively
 
@@ -65,8 +65,9 @@ def iterative_heads(
         return sums
 
     try:
-        system = form.system(product)
-        path = solve_iteratively(system, alphas, network.head.weight.dtype, max_iter, tol)
+        solver = form.solver(product)
+        system = solver.system
+        path = solve_iteratively(solver, alphas, network.head.weight.dtype, max_iter, tol)
         beta, bias = form.head(path.solutions)
     except Exception:
         if is_shared_failure:
@@ -85,17 +86,21 @@ def iterative_heads(
 def _form(network: RBFNetwork, shard: Shard, products: Products, job: Job) -> NormalForm | DualForm:
     survey, group = Survey.of(network, shard, products.device), shard.group
     job = replace(job, n_rows=survey.n_rows)
-    if job.is_dual:
-        rows = shard.joined(network)
+    rank, layer = ops.gathered(job.rank(), group)[0], network.layer
+    # A square preconditioner does better still, where there is room for one.
+    suits_saddle = job.penalty == "l2" and rank is not None and isinstance(layer, RBFLayer) and is_definite(layer)
+    if job.n_rows == job.n_centers and (job.is_dual or suits_saddle):
+        rows, form = shard.joined(network), None
         with ops.together(group):
-            form = None
-            if isinstance(network.layer, RBFLayer):
+            if isinstance(layer, RBFLayer):
                 ordered, items = in_order_of_centers(rows, network), products.centers
             else:
                 ordered, items = rows, rows.x
-            if ordered is not None and is_symmetric(products, items):
-                form = DualForm(ordered, items, products, survey, network.head.bias is not None, job.rank() or 1, group)
+            is_usable = job.is_dual or rows.weights is None or bool(rows.weights.gt(0).all())
+            if ordered is not None and is_usable and is_symmetric(products, items):
+                kind = DualForm if job.is_dual else SaddleForm
+                form = kind(ordered, items, products, survey, network.head.bias is not None, rank or 1, group)
         if form is not None:
             return form
-        job = replace(job, n_rows=survey.n_rows + 1)  # as many rows as centres, but other ones
-    return NormalForm(network, shard, products, survey, job.penalty, ops.gathered(job.rank(), group)[0])
+        rank = ops.gathered(replace(job, n_rows=survey.n_rows + 1).rank(), group)[0]  # as many rows, but other ones
+    return NormalForm(network, shard, products, survey, job.penalty, rank)

@@ -22,6 +22,8 @@ MOST_CENTERS = 2048  # in a search with no `n_centers`
 _LEAVE_ONE_OUT_ROWS = 5_000
 _MOST_VALIDATION_ROWS = 20_000
 _MOST_SEARCH_ROWS = 50_000
+# Past here the last digits take most of the steps, and change the squared error by a share of 1e-4.
+_MOST_CENTERS_TO_SOLVE_CLOSELY, _TOL_OF_SLOW_SOLVES = 8192, 0.01
 _CHEAP_CENTERS = 256  # up to here a wide range of γ costs little
 _GAMMA_DOUBLINGS = range(-8, 25)  # how far the search may walk from the starting γ
 
@@ -147,7 +149,8 @@ def fit_network(
     """A network with settled M, γ and λ, and what to warn of. k-means goes on from `start` if that has M centres."""
     layer = units.layer(units.centers(rows, n_centers, generator, start), gamma)
     network = RBFNetwork(layer, rows.y.shape[1])
-    options = Options(alpha, units.penalty, "gcv", tol=LOOSE_TOL)
+    is_slow = units.penalty == "l2" and layer.n_centers > _MOST_CENTERS_TO_SOLVE_CLOSELY
+    options = Options(alpha, units.penalty, "gcv", tol=_TOL_OF_SLOW_SOLVES if is_slow else LOOSE_TOL)
     return network, *ridge_head(network, rows.x, rows.y, rows.weights, options)
 
 

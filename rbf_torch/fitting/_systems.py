@@ -1,6 +1,6 @@
-"""A network's ridge problem in the two forms that conjugate gradients solve.
+"""A network's ridge problem in the forms that the iterative solvers take.
 
-Every rank builds a form and takes part in `product`. Only the first calls `system` and `head`.
+Every rank builds a form and takes part in `product`. Only the first calls `solver` and `head`.
 """
 
 import math
@@ -19,7 +19,17 @@ from rbf_torch.fitting._row_keys import row_keys, shares, signs
 from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._shards import Shard
 from rbf_torch.nn import RBFLayer, RBFNetwork
-from rbf_torch.solvers import LowRank, Preconditioner, RidgeSystem, Square, WithConstant, pivoted_cholesky
+from rbf_torch.solvers import (
+    ConjugateGradients,
+    LowRank,
+    Preconditioner,
+    RidgeSystem,
+    SaddlePoint,
+    Solver,
+    Square,
+    WithConstant,
+    pivoted_cholesky,
+)
 
 Product = Callable[[Tensor, bool], Tensor]
 
@@ -111,7 +121,7 @@ class NormalForm:
             checks.require_same_pass(n_rows, self._shard.n_rows)
         return ops.summed(sums, self._shard.group)
 
-    def system(self, product: Product) -> RidgeSystem:
+    def solver(self, product: Product) -> Solver:
         products, total = self._products, self._survey.total_weight
 
         def multiply(vectors: Tensor, rough: bool) -> tuple[Tensor, Tensor]:
@@ -128,9 +138,7 @@ class NormalForm:
         scale = z_squares * products.layer.n_centers
         if self._by_kernel:
             scale = total * float(_diagonal(products, products.centers).mean())
-        return RidgeSystem(
-            multiply=multiply,
-            preconditioner=preconditioner,
+        system = RidgeSystem(
             moments=self._moments,
             squares=self._squares.clamp_min(0),
             n_outputs=len(self._survey.y_mean),
@@ -138,10 +146,9 @@ class NormalForm:
             scale=max(scale, 1e-100),
             z_squares=z_squares,
             first_alpha=max(scale, 1e-100) * (1e-6 if self._by_kernel else 1e-9 if self._rank is None else 1e-8),
-            is_dual=False,
-            plain_penalty=not self._by_kernel,
             may_be_rough=products.may_be_rough,
         )
+        return ConjugateGradients(system, "kernel" if self._by_kernel else "l2", multiply, preconditioner)
 
     def head(self, solutions: Tensor) -> tuple[Tensor, Tensor]:
         """β (M, A, out) and b (A, out)."""
@@ -179,12 +186,12 @@ class NormalForm:
         items: Any = torch.cat(parts) if isinstance(parts[0], Tensor) else [item for part in parts for item in part]
         order = torch.cat(keys).argsort(stable=True)[: self._rank]
         if len(order) == 0:
-            return LowRank(self._z_mean[None] * 0, 0.0, lambda s, alpha: s + alpha), float(self._z_sum.square().mean())
+            return LowRank(self._z_mean[None] * 0, 0.0), float(self._z_sum.square().mean())
         items, roots = taken(items, order), torch.cat(weights)[order].to(products.device).sqrt()
         offset = self._survey.total_weight * float(self._z_mean.square().mean())
         if self._rank is not None:
             factor = products.rows(items).sub_(self._z_mean).mul_(roots[:, None])
-            return LowRank(factor, None, lambda s, alpha: s + alpha), float(factor.norm()) ** 2 / n_centers + offset
+            return LowRank(factor, None), float(factor.norm()) ** 2 / n_centers + offset
         gram = ops.Gram(n_centers, products.device)
         for tile in ops.row_tiles(len(items), n_centers, products.device):
             gram.add(products.rows(items[tile]).sub_(self._z_mean).mul_(roots[tile, None]))
@@ -214,7 +221,7 @@ class DualForm:
             sums[:, own] = self._products.times(self._items[own], vectors, rough)
         return ops.summed(sums, self._group)
 
-    def system(self, product: Product) -> RidgeSystem:
+    def solver(self, product: Product) -> Solver:
         products, roots = self._products, self._roots
         self._product = product
 
@@ -228,30 +235,51 @@ class DualForm:
         factor, rest = pivoted_cholesky(rows_at, diagonal, self._rank)
         factor.addr_(factor @ self._constant, self._constant, alpha=-1)
         scale = float(diagonal.sum())
+        system = self._system(scale, scale, max(1e-6 * scale, rest / 10))
+        return ConjugateGradients(system, "dual", multiply, LowRank(factor, rest))
+
+    def _system(self, scale: float, z_squares: float, first_alpha: float) -> RidgeSystem:
         return RidgeSystem(
-            multiply=multiply,
-            preconditioner=LowRank(factor, rest, lambda s, alpha: s + alpha),
             moments=self._moments,
             squares=self._moments.square().sum(1),
             n_outputs=len(self._survey.y_mean),
             total_weight=self._survey.total_weight,
             scale=scale,
-            z_squares=scale,
-            first_alpha=max(1e-6 * scale, rest / 10),
-            is_dual=True,
-            plain_penalty=True,
-            may_be_rough=products.may_be_rough,
+            z_squares=z_squares,
+            first_alpha=first_alpha,
+            may_be_rough=self._products.may_be_rough,
         )
 
     def head(self, solutions: Tensor) -> tuple[Tensor, Tensor]:
         """β (M, A, out) and b (A, out)."""
-        beta, z_mean = self._centred(solutions) * self._roots, self._constant
+        beta, z_mean = self._beta(solutions), self._constant
         if z_mean.any():
             z_mean = self._product(z_mean.square()[None], False)[0]
         return beta.permute(2, 0, 1), self._survey.y_mean - beta @ z_mean
 
+    def _beta(self, solutions: Tensor) -> Tensor:
+        return self._centred(solutions) * self._roots
+
     def _centred(self, vectors: Tensor) -> Tensor:
         return vectors - (vectors @ self._constant)[..., None] * self._constant
+
+
+class SaddleForm(DualForm):
+    """The same rows under the penalty λ‖β‖², for a positive definite K and positive weights."""
+
+    def solver(self, product: Product) -> Solver:
+        products, items, total = self._products, self._items, self._survey.total_weight
+        self._product = product
+        factor, rest = pivoted_cholesky(
+            lambda indices: products.rows(taken(items, indices)), _diagonal(products, items), self._rank
+        )
+        z_squares = total * float(products.rows(items[:: 1 + len(items) // 64]).square().mean())
+        scale = z_squares * len(items)
+        system = self._system(scale, z_squares, max(1e-11 * scale, total / len(items) * (rest / 10) ** 2))
+        return SaddlePoint(system, product, LowRank(factor, rest), self._roots, bool(self._constant.any()))
+
+    def _beta(self, solutions: Tensor) -> Tensor:
+        return solutions
 
 
 def is_symmetric(products: Products, items: Any) -> bool:

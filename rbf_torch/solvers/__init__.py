@@ -1,7 +1,8 @@
 """k-means, k-medoids and the solves for β: tensors in, a result out."""
 
 from rbf_torch.solvers._budget import MOST_STEPS, Job, require_memory, systems_that_fit
-from rbf_torch.solvers._iterative import IterativePath, RidgeSystem, solve_iteratively
+from rbf_torch.solvers._conjugate import ConjugateGradients
+from rbf_torch.solvers._iterative import IterativePath, solve_iteratively
 from rbf_torch.solvers._kernel import KernelPath, solve_bordered
 from rbf_torch.solvers._kmeans import Clustering, kmeans, quick_centers, random_centers
 from rbf_torch.solvers._kmedoids import Medoids, kmedoids
@@ -16,12 +17,15 @@ from rbf_torch.solvers._preconditioners import (
 )
 from rbf_torch.solvers._ranks import failing_together, from_first_rank, rank_in, require_same
 from rbf_torch.solvers._ridge import NormalEquations, RidgePath
+from rbf_torch.solvers._saddle import SaddlePoint
 from rbf_torch.solvers._sample import draw_sample, sample_size
 from rbf_torch.solvers._source import RowSource
+from rbf_torch.solvers._stepping import RidgeSystem, Solver
 
 __all__ = [
     "MOST_STEPS",
     "Clustering",
+    "ConjugateGradients",
     "IndefiniteError",
     "IterativePath",
     "Job",
@@ -34,6 +38,8 @@ __all__ = [
     "RidgePath",
     "RidgeSystem",
     "RowSource",
+    "SaddlePoint",
+    "Solver",
     "Square",
     "WithConstant",
     "draw_sample",

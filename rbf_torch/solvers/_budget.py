@@ -8,7 +8,7 @@ import torch
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
-from rbf_torch.solvers._conjugate import kept_directions
+from rbf_torch.solvers._directions import kept_directions
 
 # Square float64 matrices alive at once: the sums, their centred copy, the eigenvectors and LAPACK's two.
 _MATRICES_TO_FACTORISE = 5
@@ -107,7 +107,7 @@ class Job:
         return 8 * ((rank + 3 * min(rank, 128)) * self.n_centers + _MATRICES_TO_FACTORISE * rank**2)
 
     def _vector_bytes(self) -> int:
-        columns = self.n_outputs + 1
+        columns = (self.n_outputs + 1) * (2 if self.n_rows == self.n_centers and not self.is_dual else 1)
         return _WORKSPACE + 8 * columns * self.n_centers * (3 * kept_directions(self.n_centers, columns) + 40)
 
 

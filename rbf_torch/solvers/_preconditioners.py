@@ -93,10 +93,12 @@ class Square:
 class LowRank:
     """From a factor F (r, M), with FᵀF near a matrix whose remainder has a norm of about `rest`.
 
-    Where that matrix has the eigenvalue s, the system has `eigenvalue(s, λ)`.
+    Where that matrix has the eigenvalue s, the system has `eigenvalue(s, λ)`, by default s + λ.
     """
 
-    def __init__(self, factor: Tensor, rest: float | None, eigenvalue: Callable[[Tensor, float], Tensor]) -> None:
+    def __init__(
+        self, factor: Tensor, rest: float | None, eigenvalue: Callable[[Tensor, float], Tensor] = torch.add
+    ) -> None:
         gram = ops.Gram(len(factor), factor.device)
         for tile in ops.row_tiles(factor.shape[1], len(factor), factor.device):
             gram.add(factor[:, tile].mT)
@@ -108,15 +110,17 @@ class LowRank:
         self._factor, self._vectors, self._eigenvalue = factor, vectors, eigenvalue
 
     def __call__(self, alpha: float) -> Inverse:
-        tail = self._eigenvalue(self._rest, alpha)
-        changes = (1 / self._eigenvalue(self._values, alpha) - 1 / tail) / self._values
-
         def apply(rows: Tensor) -> Tensor:
-            inner = (rows @ self._factor.mT @ self._vectors * changes) @ self._vectors.mT
-            return torch.addmm(rows / tail, inner, self._factor)
+            return self.mapped(rows, lambda s, parts: parts / self._eigenvalue(s, alpha))
 
         # Under the kernel penalty the system has no least eigenvalue, but those far below the rest hold no energy.
-        return Inverse(apply, float(tail / self._eigenvalue(self._rest * 1e-4, alpha)))
+        return Inverse(apply, float(self._eigenvalue(self._rest, alpha) / self._eigenvalue(self._rest * 1e-4, alpha)))
+
+    def mapped(self, rows: Tensor, function: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """The rows, after their parts along each eigenvector went through the linear `function(s, parts)`."""
+        parts = rows @ self._factor.mT @ self._vectors
+        changes = (function(self._values, parts) - function(self._rest, parts)) / self._values
+        return torch.addmm(function(self._rest, rows), changes @ self._vectors.mT, self._factor)
 
 
 class WithConstant:

@@ -27,10 +27,10 @@ def preconditioner(request, monkeypatch):
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    """Too little for a direct solve with 300 centres, and enough for conjugate gradients."""
-    monkeypatch.setattr("rbf_torch.checks.free_memory", lambda device: 3_500_000)
+    """Too little for a direct solve with 400 centres, and enough for conjugate gradients."""
+    monkeypatch.setattr("rbf_torch.checks.free_memory", lambda device: 4_600_000)
     monkeypatch.setattr("rbf_torch.solvers._budget._WORKSPACE", 0)
-    monkeypatch.setattr("rbf_torch.solvers._conjugate._MOST_DIRECTIONS", 12)
+    monkeypatch.setattr("rbf_torch.solvers._directions._MOST_DIRECTIONS", 12)
 
 
 @pytest.fixture
@@ -82,6 +82,17 @@ def test_kernel_ridge_matches_scikit_learn_with_rows_in_any_order(device, dtype)
     rbf.fit_ridge(network, X.to(dtype), Y, alpha=0.1, penalty="kernel", sample_weight=WEIGHTS + 0.1, solver="cg")
     exact = KernelRidge(0.1, kernel="rbf", gamma=0.5).fit(array(X), array(Y), array(WEIGHTS + 0.1))
     assert_fitted(network, exact.predict(array(X + 0.1)), X.to(dtype) + 0.1, 1e-4 if dtype == torch.float64 else 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("bias", "weights"), [(True, WEIGHTS + 0.1), (False, None), (True, WEIGHTS)], ids=["both", "neither", "zeros"]
+)
+def test_every_row_as_a_centre_is_solved_under_the_plain_penalty(monkeypatch, dtype, bias, weights):
+    monkeypatch.setattr("rbf_torch.solvers._budget._MOST_CENTERS_FOR_SQUARES", 0)
+    network = network_of(X.flip(0), bias=bias)
+    expected = solved(array(oracles.activations(network.layer, X)), np.eye(600), 0.01, weights, bias)
+    assert rbf.fit_ridge(network.to(dtype), X.to(dtype), Y, alpha=0.01, sample_weight=weights, solver="cg").converged
+    assert_fitted(network, expected, X.to(dtype), 1e-4 if dtype == torch.float64 else 2e-2)
 
 
 def test_kernel_ridge_leaves_its_bias_unpenalised():
@@ -176,12 +187,12 @@ class Largest(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("penalty", ["l2", "kernel"])
-def test_no_tensor_is_as_large_as_half_the_matrix(little_memory, small_tiles, penalty):
-    network = network_of(X, 1)
+@pytest.mark.parametrize(("penalty", "n_centers"), [("l2", 600), ("l2", 599), ("kernel", 600)])
+def test_no_tensor_is_near_the_size_of_the_matrix(little_memory, small_tiles, penalty, n_centers):
+    network = network_of(X[:n_centers], 1)
     with Largest() as largest:
-        fit = rbf.fit_ridge(network, X, Y[:, 0], alpha=100.0, penalty=penalty, tol=0.1)
-    assert (fit.solver, largest.numbers < 600**2 / 2) == ("cg", True)
+        fit = rbf.fit_ridge(network, X, Y[:, 0], alpha=1000.0, penalty=penalty, tol=0.3)
+    assert (fit.solver, largest.numbers < 600**2 * 2 / 3) == ("cg", True)
 
 
 @pytest.mark.parametrize(

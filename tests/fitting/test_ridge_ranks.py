@@ -6,6 +6,7 @@ import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import oracles
 import pytest
@@ -15,6 +16,7 @@ from oracles import array, seeded
 from torch.testing import assert_close
 
 import rbf_torch as rbf
+from rbf_torch.solvers import _budget
 
 X = torch.randn(150, 3, dtype=torch.float64, generator=seeded())
 X = X[X[:, 0].argsort()]  # so that the shards are unlike
@@ -40,6 +42,7 @@ CASES = {
     "cg": {"solver": "cg", "alpha": 0.1},
     "cg in batches": {"solver": "cg", "batch_size": 64, "penalty": "kernel", "step": 15},
     "cg on all rows": {"solver": "cg", "penalty": "kernel", "step": 1, "alpha": 1.0},
+    "cg on all rows, plain penalty": {"solver": "cg", "step": 1, "alpha": 1.0},
     "cg on strings": {"solver": "cg", "strings": True, "alpha": 0.1},
 }
 
@@ -53,6 +56,7 @@ def network_of(step=6, bias=True, gamma=0.5):
     return rbf.RBFNetwork(rbf.RBFLayer.from_centers(X[::step], gamma=gamma), 2, bias=bias)
 
 
+@mock.patch.object(_budget, "_MOST_CENTERS_FOR_SQUARES", 100)  # so that all rows get the low-rank preconditioner
 def fitted(cut, group, step=6, bias=True, weighted=True, batch_size=None, strings=False, **options):
     network, x = network_of(step, bias), WORDS if strings else X
     if strings:
