@@ -46,9 +46,10 @@ class Products:
                 "fused=True needs an RBFLayer in float32, with basis='gaussian' and normalize=False. "
                 "Leave fused out for this model."
             )
-        if self._is_gaussian:
-            precise: list[Any] = [self.layer.mu.detach(), self.layer.gamma, self.layer.projection]
-            self._geometries = {False: precise, True: [part if part is None else part.float() for part in precise]}
+        if self._is_gaussian and isinstance(self.layer, RBFLayer):
+            mu, gamma, projection = self.layer.mu.detach(), self.layer.gamma, self.layer.projection
+            rough = mu.float(), gamma.float(), None if projection is None else projection.float()
+            self._geometries = {False: (mu, gamma, projection), True: rough}
         if fused:  # so that a kernel which cannot run says so before any pass
             self.times(self.centers[:1], self.centers.new_zeros(1, layer.n_centers), True)
 

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from rbf_torch.ops import _kernels
-from rbf_torch.ops._distances import _LOWEST_POWER_OF_TWO
+from rbf_torch.ops._distances import LOWEST_POWER_OF_TWO
 
 IS_INTERPRETED = not isinstance(_kernels.largest_products, triton.JITFunction)
 # Enough to fill a large GPU several times. It is fixed, so the order of a sum depends on the shapes alone.
@@ -33,7 +33,7 @@ def exponentials_times(a: Tensor, b: Tensor, v: Tensor) -> Tensor:
     """2^(a·bᵀ) @ v for a (n, D), b (m, D) and v (m, k), in float64. Swapping a and b gives the transpose."""
     n_vectors = v.shape[1]
     settings = _settings(a.shape[1]) | {"BLOCK_V": 1 if n_vectors == 1 else 16}
-    settings["LOWEST_POWER"] = _LOWEST_POWER_OF_TWO[torch.float32]
+    settings["LOWEST_POWER"] = LOWEST_POWER_OF_TWO[torch.float32]
     a_blocks, v_blocks = triton.cdiv(len(a), settings["BLOCK_A"]), triton.cdiv(n_vectors, settings["BLOCK_V"])
     b_blocks = triton.cdiv(len(b), settings["BLOCK_B"])
     # A short a would leave most of the GPU idle, so then b is shared out too.

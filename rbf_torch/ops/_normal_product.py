@@ -10,7 +10,7 @@ from rbf_torch.ops._fusing import kernels_for
 from rbf_torch.ops._gaussian_products import gaussian_product, gaussian_transposed_product
 from rbf_torch.ops._tiles import row_tiles
 
-_WIDE = 64  # from here on the products outweigh the passes over a panel, and taller panels are faster
+_WIDE = 32  # from here on the products outweigh the passes over a panel, and taller panels are faster
 _PANELS_IN_A_SUM = 8  # before it moves to float64
 
 

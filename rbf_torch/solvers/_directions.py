@@ -20,6 +20,10 @@ class Directions:
     iterate of preconditioned conjugate gradients. Unlike there, both may change at any step. Vectors are rows.
     """
 
+    _g: Tensor  # VᵀHV, (C, k, k)
+    _s: Tensor  # VᵀBV
+    _b: Tensor  # bᵀV, (C, 1, k)
+
     def __init__(self, moments: Tensor, plain_penalty: bool) -> None:
         n_columns, size = moments.shape
         room = kept_directions(size, n_columns)
