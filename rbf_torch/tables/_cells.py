@@ -48,13 +48,17 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """Codes, and the texts that they pick: each cell once, without outer spaces. The last is "", for a missing cell."""
     # Arrow's own calls, as those of pandas take a millisecond each, which a wide table pays for every column.
     if isinstance(column.dtype, pd.StringDtype):
-        coded = as_arrow(column).dictionary_encode()
-        codes, cells = coded.indices.fill_null(-1).to_numpy(), coded.dictionary
+        encoded = as_arrow(column).dictionary_encode()
+        codes, cells = encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary
     else:
         codes, objects = pd.factorize(column)
         cells = pa.array([*map(str, objects)], pa.large_string())
     texts = pc.utf8_trim_whitespace(pa.concat_arrays([cells, _NO_TEXT]))
-    return codes % len(texts), pd.Series(pd.arrays.ArrowStringArray(texts), copy=False)
+    return np.where(codes < 0, len(cells), codes), pd.Series(pd.arrays.ArrowStringArray(texts), copy=False)
+
+
+def coded(texts: pd.Series) -> pd.Categorical:
+    return pd.Categorical.from_codes(*pd.factorize(texts), validate=False)
 
 
 def as_arrow(texts: pd.Series) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rbf_torch.errors import InputError, warn
+from rbf_torch.tables._cells import coded
 from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, StringColumn
 from rbf_torch.tables._limits import MOST_COLUMNS, MOST_INPUTS
 from rbf_torch.tables._meaning import UNIQUE_TEXT, feature_for, kind_of
@@ -14,6 +15,8 @@ from rbf_torch.tables._names import required
 from rbf_torch.tables._notation import Notation
 from rbf_torch.tables._numbers import holds_numbers
 from rbf_torch.tables._target import Target, Values, has_target, require_task, target_for
+
+_FEWEST_ROWS_TO_CODE = 10_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,11 @@ def decide(
     types = notation.reading.types
     given = {column: types[name] for name, column in required(types, frame.columns).items()}
     frame = notation.blanked(frame.drop(columns=list(drop)))
+
+    # Coded once, as a long column of text is gone through several times.
+    if len(frame) > _FEWEST_ROWS_TO_CODE:
+        texts = [name for name, column in frame.items() if isinstance(column.dtype, pd.StringDtype)]
+        frame = frame.assign(**{name: coded(frame[name]) for name in texts if frame[name].iloc[:1000].nunique() < 500})
 
     typed_as = given.get(target)
     is_numeric = holds_numbers(frame[target]) if typed_as is None else typed_as == "number"

@@ -23,6 +23,7 @@ from rbf_torch.tables._reading import Reading
 from rbf_torch.tables._text import Text
 
 _CELLS_IN_THE_HEAD = 20_000
+_MOST_COLUMNS_IN_BLOCKS = 1_000  # more make the blocks too short
 
 
 class Delimited(Source):
@@ -63,7 +64,7 @@ class Delimited(Source):
         """Frames of so many rows, or one of all. Columns `as_text`, or with None all, are kept as they were typed."""
         n_empty = sum(len(row.cells) > 1 and not row.filled for row in self._footer)
         self._require_full_rows()
-        for frame in self._parsed(as_text, n_rows) if self.n_rows else ():
+        for frame in (self._parsed(as_text, n_rows) if n_rows else self._whole(as_text)) if self.n_rows else ():
             frame.index.name = self
             self._require_short_cells(frame)
             filled = _without_empty_rows(frame)
@@ -94,7 +95,17 @@ class Delimited(Source):
         is_point = reading.decimal == "." or self.separator != ";" or Numbers(cells).decimal == "."
         return is_point and not is_comma and reading.decimal != ","
 
-    def _parsed(self, as_text: Collection[str] | None, n_rows: int | None) -> Iterator[pd.DataFrame]:
+    def _whole(self, as_text: Collection[str] | None) -> list[pd.DataFrame]:
+        """In blocks, pandas is faster and needs less memory, but may find a column's type to differ between them."""
+        try:
+            with warnings.catch_warnings(action="error", category=pd.errors.DtypeWarning):
+                return list(self._parsed(as_text, None, in_blocks=len(self.columns) <= _MOST_COLUMNS_IN_BLOCKS))
+        except pd.errors.DtypeWarning:
+            return list(self._parsed(as_text, None))
+
+    def _parsed(
+        self, as_text: Collection[str] | None, n_rows: int | None, *, in_blocks: bool = False
+    ) -> Iterator[pd.DataFrame]:
         with self._text.opened(self._start, len(self._footer)) as file, contextlib.suppress(StopIteration):
             with self._naming_misfits():
                 reader = pd.read_csv(
@@ -107,7 +118,7 @@ class Delimited(Source):
                     na_values=[""],
                     keep_default_na=False,
                     skipinitialspace=True,
-                    low_memory=False,
+                    low_memory=in_blocks,
                     iterator=True,
                 )
             while True:

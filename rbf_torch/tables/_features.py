@@ -1,9 +1,10 @@
 """How each column of a table becomes inputs of the network."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -17,13 +18,28 @@ from rbf_torch.tables._dates import as_moments
 
 _LONGEST_STRING = 10_000
 _FEWEST_TO_JUDGE_UNITS = 20
-_MOST_TO_JUDGE_UNITS = 2**16
+_ENOUGH_FOR_QUANTILES = 2**16
 FARTHEST = 1e9  # standard deviations: as far from every centre as anything, yet its square is finite
 PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}  # days
 
 
+class _Column(ABC):
+    name: str
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        return self.inputs(self.values(column))
+
+    @abstractmethod
+    def values(self, column: pd.Series) -> np.ndarray:
+        """One number for each cell."""
+
+    @abstractmethod
+    def inputs(self, values: np.ndarray) -> np.ndarray:
+        """The network's inputs (N, width) for those numbers."""
+
+
 @dataclass(frozen=True)
-class NumberColumn:
+class NumberColumn(_Column):
     """One input: (value − mean) / scale, with `fill` in the gaps."""
 
     kind: ClassVar[str] = "number"
@@ -39,8 +55,11 @@ class NumberColumn:
         if len(self.sizes) not in (0, 3) or not np.isfinite(self.sizes).all():
             raise InputError(f"The sizes of column {self.name!r} are not its three quartiles. Leave them out.")
 
-    def encode(self, column: pd.Series) -> np.ndarray:
-        return _scaled(self, _filled(self, _notation.numbers(column)))[:, None]
+    def values(self, column: pd.Series) -> np.ndarray:
+        return _notation.numbers(column)
+
+    def inputs(self, values: np.ndarray) -> np.ndarray:
+        return _scaled(self, _filled(self, values))[:, None]
 
     def decode(self, inputs: np.ndarray) -> np.ndarray:
         # Rounded to a millionth of the spread, or a 0 would come back as 1e-16.
@@ -61,7 +80,7 @@ class NumberColumn:
 
 
 @dataclass(frozen=True)
-class DateColumn:
+class DateColumn(_Column):
     """One input, (days since 1970 − mean) / scale, and then a sine and a cosine for each cycle."""
 
     kind: ClassVar[str] = "date"
@@ -80,8 +99,11 @@ class DateColumn:
     def width(self) -> int:
         return 1 + 2 * len(self.cycles)
 
-    def encode(self, column: pd.Series) -> np.ndarray:
-        days = _filled(self, _notation.days(column))
+    def values(self, column: pd.Series) -> np.ndarray:
+        return _notation.days(column)
+
+    def inputs(self, values: np.ndarray) -> np.ndarray:
+        days = _filled(self, values)
         angles = [2 * np.pi * (days / PERIODS[cycle] % 1) for cycle in self.cycles]
         return np.column_stack([_scaled(self, days), *(wave(angle) for angle in angles for wave in (np.sin, np.cos))])
 
@@ -94,7 +116,7 @@ class DateColumn:
 
 
 @dataclass(frozen=True)
-class TextColumn:
+class TextColumn(_Column):
     """One input for each category, 1 or 0. A gap is the category "", and any other value is all zeros."""
 
     kind: ClassVar[str] = "text"
@@ -106,8 +128,11 @@ class TextColumn:
     def width(self) -> int:
         return len(self.categories)
 
-    def encode(self, column: pd.Series) -> np.ndarray:
-        return _categories.numbers_among(self.categories, column)[:, None] == np.arange(self.width)
+    def values(self, column: pd.Series) -> np.ndarray:
+        return _categories.numbers_among(self.categories, column)
+
+    def inputs(self, values: np.ndarray) -> np.ndarray:
+        return (np.arange(self.width)[:, None] == values).T
 
     def decode(self, inputs: np.ndarray) -> np.ndarray:
         return np.array(self.categories, dtype=object)[inputs.argmax(1)]
@@ -137,10 +162,16 @@ class StringColumn:
 Feature = NumberColumn | DateColumn | TextColumn | StringColumn
 
 
+def some_of(values: np.ndarray) -> np.ndarray:
+    """Enough to judge a quantile by. An odd stride is unlikely to keep step with a pattern in the rows."""
+    return values[:: len(values) // _ENOUGH_FOR_QUANTILES | 1]
+
+
 def size_quartiles(values: np.ndarray) -> list[float]:
-    sizes = np.abs(values)
-    sizes = sizes[sizes > 0]
-    return np.quantile(np.log(sizes[:: 1 + len(sizes) // _MOST_TO_JUDGE_UNITS]), (0.25, 0.5, 0.75)).tolist()
+    for sizes in map(np.abs, (some_of(values), values)):
+        if len(sizes := sizes[sizes > 0]) > _ENOUGH_FOR_QUANTILES / 10:
+            break
+    return np.quantile(np.log(some_of(sizes)), (0.25, 0.5, 0.75)).tolist()
 
 
 def spans(features: Sequence[Feature]) -> list[slice]:
@@ -155,13 +186,15 @@ def encode(features: Sequence[Feature], frame: pd.DataFrame) -> Tensor:
     """The network's inputs (N, d), in float64."""
     if isinstance(features[0], StringColumn):
         return torch.from_numpy(features[0].encode(frame[features[0].name]).astype(float))
-    places = spans(features)
-    x, rows = np.empty((len(frame), places[-1].stop)), max(2**18 // len(features), 2**14)
+    places, columns = spans(features), cast(Sequence[_Column], features)
+    x, rows = np.empty((len(frame), places[-1].stop)), max(2**18 // places[-1].stop, 2**10)
+    cells = [column.values(frame[column.name]) for column in columns]
     # In blocks of rows, which stay in the cache while their columns are written.
     for start in range(0, len(frame), rows):
-        block = frame.iloc[start : start + rows]
-        for feature, span in zip(features, places, strict=True):
-            x[start : start + rows, span] = feature.encode(block[feature.name])
+        block = np.empty((x.shape[1], min(rows, len(frame) - start)))
+        for column, span, values in zip(columns, places, cells, strict=True):
+            block[span] = column.inputs(values[start : start + rows]).T
+        x[start : start + rows] = block.T
     return torch.from_numpy(x)
 
 
@@ -171,7 +204,8 @@ def _require_scalable(column: NumberColumn | DateColumn) -> None:
 
 
 def _filled(column: NumberColumn | DateColumn, values: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(values), column.fill, values)
+    gaps = np.isnan(values)
+    return np.where(gaps, column.fill, values) if gaps.any() else values
 
 
 def _scaled(column: NumberColumn | DateColumn, values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 from rbf_torch.errors import InputError
 from rbf_torch.tables import _categories, _cells, _notation
 from rbf_torch.tables._dates import holds_dates
-from rbf_torch.tables._features import PERIODS, DateColumn, Feature, NumberColumn, TextColumn, size_quartiles
+from rbf_torch.tables._features import PERIODS, DateColumn, Feature, NumberColumn, TextColumn, size_quartiles, some_of
 from rbf_torch.tables._limits import MOST_CATEGORIES
 from rbf_torch.tables._numbers import holds_numbers, mean_and_scale, unit_in
 
@@ -39,7 +39,7 @@ def feature_for(column: pd.Series, kind: str, *, is_given: bool) -> Feature | st
         return _text_feature(column, is_given, exact=False) if is_flag else "constant"
     if kind == "number" and not is_given and (reason := _why_identifier(name, known)):
         return reason
-    fill = float(np.median(known))
+    fill = float(np.median(known if len(known) < len(values) else some_of(known)))
     scaling = fill, *mean_and_scale(np.where(gaps, fill, values) if gaps.any() else values)
     if kind == "date":
         return DateColumn(name, *scaling, _cycles(known))

@@ -143,7 +143,7 @@ def numbers(column: pd.Series) -> np.ndarray:
     """A column on its own as float64, with NaN for gaps."""
     if not _cells.has_number_dtype(column):
         column = Notation(usual=Habits()).converted(column.to_frame(), [column.name], []).iloc[:, 0]
-    return _finite(column, column.to_numpy("float64", na_value=np.nan))
+    return _finite(column, column.astype("float64").to_numpy())
 
 
 def days(column: pd.Series) -> np.ndarray:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import charset_normalizer
+import numpy as np
 
 from rbf_torch.errors import InputError
 from rbf_torch.tables._limits import LONGEST_LINE
@@ -40,10 +41,11 @@ class Text:
                 while block := file.read(_BLOCK) + (rest := file.readline(LONGEST_LINE)):
                     if len(rest) == LONGEST_LINE:
                         raise InputError(f"{name} has a line of over {LONGEST_LINE:,} characters. Is it a table?")
-                    if head.count("\n") < 10:
+                    if n_lines < 10:
                         head += block
                     tail = block if len(block) > _BLOCK else tail + block
-                    n_lines, n_characters = n_lines + block.count("\n"), n_characters + len(block)
+                    n_lines += int(np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == 10))  # str.count is slow
+                    n_characters += len(block)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{name} is not a whole gzip file ({error}). Copy or compress it again.") from error
         except UnicodeError as error:
