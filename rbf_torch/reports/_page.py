@@ -52,9 +52,10 @@ class _Report:
         return getattr(self.model.target, "scale", 1.0)
 
     def summary(self, rows: PreparedTable) -> Iterator[Markup]:
+        n_rows = f"{len(rows.x):,}" + ("" if rows.all_rows is None else f" sampled out of {rows.all_rows.n_rows:,}")
         yield tag(
             "p",
-            f"{self.model.target.kind.capitalize()} from {len(rows.features):,} column(s) of {len(rows.x):,} rows, "
+            f"{self.model.target.kind.capitalize()} from {len(rows.features):,} column(s) of {n_rows} rows, "
             f"with {self.model.network.layer.n_centers:,} centres, by the method “{self.fit.method}”.",
         )
         if rows.left_out:

@@ -32,13 +32,22 @@ def validation_curves(scores: Sequence[Score], label: str, shown: Callable[[floa
         axes.set(xlabel=name, ylabel=label if field == "n_centers" else None, xscale="log" if min(errors) else "linear")
         axes.xaxis.set_minor_locator(NullLocator())
         if field != "alpha":
-            ticks = sorted(errors)[:: 1 + len(errors) // 6]
+            ticks = _set_apart(sorted(errors))
             axes.set_xticks(ticks, [rounded(tick, 2 if field == "gamma" else 9) for tick in ticks])
         elif max(errors.values()) > 3 * shown(best.error) > 0:  # the ends of the path would flatten its middle
             axes.set_ylim(0.9 * shown(best.error), 3 * shown(best.error))
         axes.grid(alpha=0.3)
         scores = [score for score in scores if value(score) == value(best)]
     return figure
+
+
+def _set_apart(values: list[float]) -> list[float]:
+    """Those whose labels have room on a logarithmic axis."""
+    ticks = values[:1]
+    for value in values[1:]:
+        if values[0] == 0 or value / ticks[-1] >= (values[-1] / values[0]) ** 0.24:
+            ticks.append(value)
+    return ticks
 
 
 def residuals(predicted: np.ndarray, actual: np.ndarray) -> Figure:
