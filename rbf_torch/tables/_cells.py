@@ -66,6 +66,10 @@ def as_arrow(texts: pd.Series) -> Any:
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
+def most_bytes(texts: pd.Series) -> int:
+    return pc.max(pc.binary_length(pa.array(texts.array, pa.large_string()))).as_py() or 0
+
+
 def mapped(column: pd.Series, to_text: Callable[[str], str]) -> pd.Series:
     codes, texts = distinct(column)
     cells = np.array([*map(to_text, texts.tolist())], dtype=object)[codes]

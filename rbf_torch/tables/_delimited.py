@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from rbf_torch.errors import InputError, warn
-from rbf_torch.tables._cells import Source
+from rbf_torch.tables._cells import Source, most_bytes
 from rbf_torch.tables._footer import footer
 from rbf_torch.tables._header import Row, first_row, labels, rows_of
 from rbf_torch.tables._layouts import space_splitter, spaced_rows
@@ -54,7 +54,7 @@ class Delimited(Source):
 
         rows = rows_of(text.head[self._start :], first.separator, first.quote)
         self._head = [row.cells for row in itertools.islice(rows, 2 + _CELLS_IN_THE_HEAD // len(self.columns))]
-        self._is_plain = self._has_plain_numbers(reading)
+        self.is_plain = self._has_plain_numbers(reading)
 
     def first_cells(self, column: str) -> list[str]:
         at = self.columns.index(column)
@@ -114,7 +114,7 @@ class Delimited(Source):
                     quotechar=self._first.quote,
                     names=self.columns,
                     index_col=False,
-                    dtype=dict.fromkeys(as_text, str) if self._is_plain and as_text is not None else str,
+                    dtype=dict.fromkeys(as_text, str) if self.is_plain and as_text is not None else str,
                     na_values=[""],
                     keep_default_na=False,
                     skipinitialspace=True,
@@ -154,6 +154,8 @@ class Delimited(Source):
 
     def _require_short_cells(self, frame: pd.DataFrame) -> None:
         for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
+            if isinstance(column.dtype, pd.StringDtype) and most_bytes(column) <= LONGEST_CELL:  # far quicker to find
+                continue
             lengths = column.astype(str).str.len().fillna(0).to_numpy()
             if lengths.max(initial=0) > LONGEST_CELL:
                 raise InputError(

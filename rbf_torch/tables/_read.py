@@ -45,8 +45,8 @@ def read_table(
     if not (frames := list(file.parts(texts))):
         raise no_rows(file.name)
     frame = frames[0].reset_index(drop=True)
-    # A file that may have decimal commas is all text so far.
-    for name in frame.select_dtypes(exclude=["number", "bool"]).columns.difference(texts) if file.separator else ():
+    is_all_text = isinstance(file, Delimited) and not file.is_plain
+    for name in frame.columns.difference(texts) if is_all_text else ():
         with contextlib.suppress(ValueError):
             values = pd.to_numeric(frame[name])
             frame[name] = frame[name] if Numbers(frame[name]).are_ambiguous().any() else values
