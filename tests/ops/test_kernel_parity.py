@@ -132,6 +132,18 @@ def test_kmeans(device, launched, distance):
     assert torch.equal(found.labels, torch.cdist(rows.double(), found.centers.double()).argmin(-1))
 
 
+@pytest.mark.parametrize(("n_centers", "penalty"), [(10, "l2"), (40, "kernel")])
+def test_conjugate_gradients(device, launched, n_centers, penalty):
+    x, y = torch.randn(40, 2), torch.randn(40, 1)
+    network = rbf.RBFNetwork(rbf.RBFLayer.from_centers(x[:n_centers]), 1, bias=False)
+    z = oracles.activations(network.layer, x).detach()
+    system = z.T @ z + 3 * (z if penalty == "kernel" else torch.eye(n_centers))
+    expected = z @ torch.linalg.solve(system, z.T @ y.double())
+    fit = rbf.fit_ridge(network.to(device), x, y, alpha=3.0, penalty=penalty, fused=True)
+    assert (fit.solver, launched) == ("cg", {"exponentials_times"})
+    assert_close(network.predict(x), expected.float(), atol=5e-3, rtol=0)
+
+
 def test_the_benchmark_runs(device, monkeypatch, capsys):
     script = Path(__file__).parents[2] / "scripts" / "benchmark_gpu.py"
     monkeypatch.syspath_prepend(script.parent)
