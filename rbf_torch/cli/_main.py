@@ -68,7 +68,8 @@ def _check_files(options: Namespace) -> None:
 def check_output(output: Path, inputs: Sequence[Path], flag: str = "-o") -> None:
     if output.is_dir():
         raise InputError(f"{output} is a folder. Give {flag} the name of a file.")
-    if output.is_file() and any(output.samefile(path) for path in inputs):
+    files = (file for path in inputs for file in (path.iterdir() if path.is_dir() else [path]) if file.exists())
+    if output.is_file() and any(map(output.samefile, files)):
         raise InputError(f"Writing {output} would overwrite this command's input. Give {flag} another name.")
     if any(path.is_dir() and path.resolve() == output.resolve().parent for path in inputs):
         raise InputError(f"Every file in {output.parent} is this command's input. Give {flag} a path outside it.")

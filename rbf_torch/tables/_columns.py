@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 
 from rbf_torch.errors import InputError, warn
-from rbf_torch.tables._cells import coded
+from rbf_torch.tables._cells import coded, place
 from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, StringColumn
 from rbf_torch.tables._limits import MOST_COLUMNS, MOST_INPUTS
 from rbf_torch.tables._meaning import UNIQUE_TEXT, feature_for, kind_of
 from rbf_torch.tables._names import required
-from rbf_torch.tables._notation import Notation
+from rbf_torch.tables._notation import Habits, Notation
 from rbf_torch.tables._numbers import holds_numbers
 from rbf_torch.tables._target import Target, Values, has_target, require_task, target_for
 
 _FEWEST_ROWS_TO_CODE = 10_000
+_FEWEST_TO_SEE_SHARES = _FEWEST_TO_SEE_A_TOTAL = 10
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,15 @@ class Columns:
 
 
 def decide(
-    frame: pd.DataFrame, target: str, task: str | None, drop: Collection[str], strings: bool, notation: Notation
+    frame: pd.DataFrame,
+    target: str,
+    task: str | None,
+    drop: Collection[str],
+    strings: bool,
+    notation: Notation,
+    share: float = 1.0,
 ) -> Columns:
+    """The frame holds that `share` of its table's rows."""
     if frame.shape[1] > MOST_COLUMNS:
         raise InputError(f"The table has over {MOST_COLUMNS:,} columns, the limit. Keep those that matter most.")
     (target,), drop = required([target], frame.columns).values(), set(required(drop, frame.columns).values())
@@ -59,6 +67,9 @@ def decide(
     kinds = {name: given.get(name) or ("text" if strings else kind_of(typed[name])) for name in names}
     numbers, dates = ([name for name in names if kinds[name] == kind] for kind in ("number", "date"))
     rows = notation.converted(typed, numbers + [target] * (is_numeric and task != "classification"), dates)
+    if is_numeric and task != "classification" and _ends_in_its_total(rows[target]):
+        warn(f"Column {target!r} ends in its own total, at {place(rows[target], -1)}. That row is skipped.", depth=3)
+        typed, rows = typed.iloc[:-1], rows.iloc[:-1]
     outputs = target_for(typed[target], rows[target], task, is_numeric, exact=typed_as == "exact")
     if not isinstance(outputs, Values):
         rows = rows.assign(**{target: typed[target]})
@@ -66,11 +77,11 @@ def decide(
     def meaning(name: str, is_given: bool) -> Feature | str:
         if strings and rows[name].notna().any():
             return StringColumn(name)
-        return feature_for(rows[name], kinds[name], is_given=is_given)
+        return feature_for(rows[name], kinds[name], is_given=is_given, share=share)
 
     meanings = {name: meaning(name, name in given) for name in names}
     if all(isinstance(found, str) for found in meanings.values()):  # then a counter is what y is a function of
-        meanings |= {name: meaning(name, True) for name in names if meanings[name] == "a counter"}
+        meanings |= {name: meaning(name, True) for name in names if meanings[name] in ("a counter", "an identifier")}
     features = [found for found in meanings.values() if not isinstance(found, str)]
     left_out = {name: found for name, found in meanings.items() if isinstance(found, str)}
     # A separator at the end of each line makes no column.
@@ -86,21 +97,40 @@ def conformed(frame: pd.DataFrame, columns: Sequence[Feature | Target], notation
     frame = notation.blanked(frame[list(spelled.values())].set_axis(list(spelled), axis=1))
     numbers = [column for column in columns if isinstance(column, NumberColumn | Values)]
     dates = [column.name for column in columns if isinstance(column, DateColumn)]
-    frame = notation.converted(frame, [column.name for column in numbers], dates)
-    for column in numbers:
-        if notation.usual and column.name in notation.percent and column.name not in notation.usual.percent:
-            frame[column.name] /= _percent_divisor(frame[column.name], column, notation)
+    clocks = [column.name for column in columns if isinstance(column, DateColumn) and column.is_clock]
+    frame = notation.converted(frame, [column.name for column in numbers], dates, clocks)
+    for column in numbers if notation.usual else ():
+        has_signs, had_signs = column.name in notation.percent, column.name in (notation.usual or Habits()).percent
+        if has_signs != had_signs:
+            if column.name not in notation.factors:
+                notation.factors[column.name] = (_to_shares if has_signs else _to_percent)(frame[column.name], column)
+            frame[column.name] = frame[column.name] * notation.factors[column.name]
     return frame
 
 
-def _percent_divisor(values: pd.Series, column: NumberColumn | Values, notation: Notation) -> int:
+def _to_shares(values: pd.Series, column: NumberColumn | Values) -> float:
     """A model that saw no percent signs may have seen 15 or 0.15 for 15%. The sizes that it saw show which."""
-    if column.name not in notation.divisors:
-        as_typed, as_share = np.abs(values.median() / np.array([1, 100]) - column.mean) / column.scale
-        notation.divisors[column.name] = 100 if as_typed > 5 and as_share < 3 else 1
-        if notation.divisors[column.name] == 100:
-            warn(f"The model saw shares in column {column.name!r}, so 15% is read as 0.15.", depth=4)
-    return notation.divisors[column.name]
+    as_typed, as_share = np.abs(values.median() / np.array([1, 100]) - column.mean) / column.scale
+    if not (as_typed > 5 and as_share < 3):
+        return 1
+    warn(f"The model saw shares in column {column.name!r}, so 15% is read as 0.15.", depth=4)
+    return 0.01
+
+
+def _to_percent(values: pd.Series, column: NumberColumn | Values) -> float:
+    """The model saw percent signs, and these values have none."""
+    if not (0 < values.abs().max() <= 1.5 and abs(column.mean) + column.scale > 10):
+        return 1
+    is_sure = values.count() >= _FEWEST_TO_SEE_SHARES
+    reading = "so 0.15 is read as 15%" if is_sure else "and 0.15 is read as 0.15%. If it means 15%, write that"
+    warn(f"The model saw percent signs in column {column.name!r}, {reading}.", depth=4)
+    return 100 if is_sure else 1
+
+
+def _ends_in_its_total(column: pd.Series) -> bool:
+    values = column.to_numpy(float)
+    is_large = len(values) > _FEWEST_TO_SEE_A_TOTAL and abs(values[-1]) > 2.5 * np.abs(values[:-1]).max()
+    return bool(is_large and np.isclose(values[:-1].sum(), values[-1], rtol=1e-4, atol=0))
 
 
 def _require_usable(columns: Columns, strings: bool) -> None:
@@ -114,6 +144,7 @@ def _require_usable(columns: Columns, strings: bool) -> None:
         reasons = "".join(f" {name!r} is {reason}." for name, reason in list(left_out.items())[:5])
         raise InputError(
             f"No column is left to predict {columns.target.name!r} from.{reasons} Add columns of numbers or categories"
+            ", keep one with --type COLUMN=text"
             f"{', or compare strings with --similarity edit' * (UNIQUE_TEXT in left_out.values())}."
         )
     if columns.n_inputs > MOST_INPUTS:

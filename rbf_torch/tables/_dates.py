@@ -1,5 +1,7 @@
 """Dates and times of day in their usual spellings, as days since 1970."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -14,14 +16,19 @@ _MONTH = r"(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|
 # A year of two digits needs slashes or full places beside it, or a version such as 1.2.10 would be a date.
 _NUMERIC = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}[-/]\d\d|(?:\d\d?(?:[-/]|\. ?))?\d\d?(?:[-/]|\. ?)\d{4}|\d\d?/\d\d?/\d\d"
 _DATE = rf"{_NUMERIC}|\d\d[-.]\d\d[-.]\d\d|[12]\d{{7}}|.*[A-Za-z]{{3}}.*"
-_CLEAR_FORMATS = ["%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %Y"]
+_CLEAR_FORMATS = ["%Y %m %d", "%Y %m", "%m %Y"]
+_CLEAR_FORMATS += ["%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y"]
 _ORDERED_FORMATS = {"dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"], "ymd": ["%y %m %d"]}
+_CLOCK_FORMATS = [f"%Y-%m-%d {clock}" for clock in ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p")]
+_HINT = re.compile(rf"{_MONTH}\W*\d|\d[-/.:] ?\d|\d{{8}}")
+_FEW = 10
+_YEAR_2050, _CENTURY = 29_220, 36_525  # days. A year of two digits is from 1950 to 2049
 
 
 class Dates:
     """The distinct cells of a column, read in each order of day, month and year. A time alone is on day 0."""
 
-    def __init__(self, column: pd.Series) -> None:
+    def __init__(self, column: pd.Series, *, is_clock: bool = False) -> None:
         if pd.api.types.is_datetime64_any_dtype(column):
             self._codes, self._gaps = np.arange(len(column)), column.isna().to_numpy()
             self._days = dict.fromkeys(_ORDERED_FORMATS, _as_days(column, None))
@@ -31,7 +38,7 @@ class Dates:
         iso = _as_days(texts.where(texts.str.match(r"\d{4}-\d\d-\d\d").to_numpy(bool)), "ISO8601")
         self._days = {order: iso.copy() for order in _ORDERED_FORMATS}
         if (others := np.isnan(iso) & ~self._gaps).any():
-            for order, days in _spelled(texts[others]).items():
+            for order, days in _spelled(texts[others], is_clock).items():
                 self._days[order][others] = days
 
     @property
@@ -62,11 +69,13 @@ def holds_dates(column: pd.Series) -> bool:
     if pd.api.types.is_datetime64_any_dtype(column):
         return True
     sample = _cells.some_filled(column)
-    if sum(any(map(str.isdigit, str(cell)[:30])) for cell in sample.tolist()) <= len(sample) / 2:
+    if sum(_HINT.search(str(cell)[:40]) is not None for cell in sample.tolist()) <= len(sample) / 2:
         return False
     dates = Dates(sample)
     # Cells that only the other order reads are dates too, and are reported as that.
     words = np.all([dates.are_words(order) for order in _ORDERED_FORMATS], axis=0)
+    if words.any() and sample.nunique() <= min(_FEW, len(sample) / 3):  # categories, such as 08:00, 16:00 and night
+        return False
     return sample[words].nunique() <= max(1, sample.nunique() / 10) and words.mean() < 0.5
 
 
@@ -74,7 +83,7 @@ def as_moments(days: np.ndarray) -> np.ndarray:
     return _EPOCH + np.round(days * 86_400e6).astype("timedelta64[us]")
 
 
-def _spelled(texts: pd.Series) -> dict[str, np.ndarray]:
+def _spelled(texts: pd.Series, is_clock: bool) -> dict[str, np.ndarray]:
     texts = texts.str.normalize("NFKC").str.replace(_WEEKDAY, "", regex=True)
     dates = texts.str.replace(rf"(?:,? +|T){_CLOCK}{_ZONE}$", "", regex=True)
     clocks = texts.str.replace(rf"^.*?(?:,? +|T)({_CLOCK}{_ZONE})$", r"\1", regex=True).where(dates != texts, "0:00")
@@ -85,6 +94,7 @@ def _spelled(texts: pd.Series) -> dict[str, np.ndarray]:
     dates = dates.where(dates.str.fullmatch(f"(?:{_DATE})").to_numpy(bool), "")
     for pattern, plain in [
         (r"(\d)(?:st|nd|rd|th)\b", r"\1"),
+        (r"^([A-Za-z]{3})-(\d\d)$", r"1 \1 \2"),  # as Excel shows a month
         (_MONTH, r" \1 "),
         (r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3"),
         (r"[-/., ]+", " "),
@@ -99,20 +109,23 @@ def _spelled(texts: pd.Series) -> dict[str, np.ndarray]:
     alone = _times(texts)
     # 10.11.12 is a date or a time, so the rest of the column decides.
     are_times = np.isfinite(alone).sum() > max(np.isfinite(days[order]).sum() for order in ("dmy", "mdy"))
-    return dict.fromkeys(days, alone) if are_times else days
+    return dict.fromkeys(days, alone) if are_times or is_clock else days
 
 
 def _times(clocks: pd.Series) -> np.ndarray:
     codes, clocks = _cells.distinct(clocks.where(clocks.str.fullmatch(_CLOCK + _ZONE).to_numpy(bool)))
-    clocks = "1970-01-01 " + clocks.str.replace(r"^(\d+)\.(\d+)\.", r"\1:\2:", regex=True).where(clocks != "")
-    return _as_days(clocks, "mixed")[codes]
+    clocks = ("1970-01-01 " + clocks.str.replace(r"^(\d+)\.(\d+)\.", r"\1:\2:", regex=True)).where(clocks != "", "")
+    return _by_first_format(clocks, [*_CLOCK_FORMATS, "mixed"])[codes]  # the last takes the rest, and is slow
 
 
 def _by_first_format(texts: pd.Series, formats: list[str]) -> np.ndarray:
     days = np.full(len(texts), np.nan)
     for spelling in formats:
         left = np.isnan(days) & (texts != "").to_numpy(bool)
-        days[left] = _as_days(texts[left], spelling)
+        if not left.any():
+            break
+        found = _as_days(texts[left], spelling)
+        days[left] = found - _CENTURY * (found >= _YEAR_2050) * ("%y" in spelling)
     return days
 
 

@@ -6,6 +6,7 @@ import itertools
 import tempfile
 import warnings
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import pandas as pd
 from rbf_torch.errors import InputError, warn
 from rbf_torch.tables._cells import Source, most_bytes
 from rbf_torch.tables._footer import footer
-from rbf_torch.tables._header import Row, first_row, labels, rows_of
+from rbf_torch.tables._header import Row, first_row, labels, lacks_first_name, rows_of
 from rbf_torch.tables._layouts import space_splitter, spaced_rows
 from rbf_torch.tables._limits import LONGEST_CELL, MOST_COLUMNS
 from rbf_torch.tables._names import matched
@@ -33,6 +34,8 @@ class Delimited(Source):
         if any(max(map(line.count, ",;\t|")) >= max(MOST_COLUMNS, len(line) // 50) for line in text.head[:100]):
             raise too_many_columns(name)
         first = first_row(text.head, names)
+        if first is None and max(map(len, text.head), default=0) > LONGEST_CELL:
+            raise InputError(f"{name} starts with a cell of over {LONGEST_CELL:,} characters. Save the table as CSV.")
         if first is None:
             raise InputError(f"{name} is empty. A table needs a header, and rows under it.")
         self.separator = first.separator
@@ -42,6 +45,11 @@ class Delimited(Source):
             self._copy, text = as_csv_text(spaced_rows(text.opened(), *spacing), name)
             first = next(row for row in rows_of(text.head, ",", '"') if row.filled)
             self.separator, self._is_spaced = " ", True
+        below_first = itertools.islice(rows_of(text.head[first.end :], first.separator, first.quote), 10)
+        if names is not None and lacks_first_name(first.cells, [row.cells for row in below_first if row.cells]):
+            first = replace(first, cells=["", *first.cells])
+        if names is None and (title := "".join(text.head[: first.start]).strip()):
+            warn(f"Ignored the title of {name}, {title[:60]!r}.")
         if len(first.cells) > MOST_COLUMNS:
             raise too_many_columns(name)
 
@@ -64,9 +72,11 @@ class Delimited(Source):
         """Frames of so many rows, or one of all. Columns `as_text`, or with None all, are kept as they were typed."""
         n_empty = sum(len(row.cells) > 1 and not row.filled for row in self._footer)
         self._require_full_rows()
+        joined: str | bool = False
         for frame in (self._parsed(as_text, n_rows) if n_rows else self._whole(as_text)) if self.n_rows else ():
             frame.index.name = self
             self._require_short_cells(frame)
+            joined = joined or (not self._has_warned and len(frame) < self.n_rows and self._joined_rows(frame))
             filled = _without_empty_rows(frame)
             n_empty += len(frame) - len(filled)
             if len(filled):
@@ -75,6 +85,8 @@ class Delimited(Source):
             self._has_warned = True
             if n_empty:
                 warn(f"Ignored {n_empty:,} empty row(s) of {self.name}.")
+            if joined:
+                warn(f"A quote at {joined} joins lines that look like rows into one cell. If they are, remove it.")
             if notes := [row.filled[0] for row in self._footer if row.filled]:
                 warn(f"Ignored the footer of {self.name}, from {notes[-1][:60]!r} on.")
 
@@ -151,6 +163,15 @@ class Delimited(Source):
         for row in self._rows() if self._is_spaced else ():
             if len(row.cells) != len(self.columns):
                 raise self._misfit(row)
+
+    def _joined_rows(self, frame: pd.DataFrame) -> str | bool:
+        """The place of a cell that has as many separators for each of its line ends as a row has."""
+        for _, column in frame.select_dtypes(exclude=["number", "bool"]).items():
+            cells = column.astype(str)
+            for row, cell in cells[cells.str.contains("\n", regex=False, na=False)].items():
+                if cell.count(self._first.separator) == cell.count("\n") * (len(self.columns) - 1) > 1:
+                    return self.place(row)
+        return False
 
     def _require_short_cells(self, frame: pd.DataFrame) -> None:
         for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():

@@ -99,6 +99,10 @@ class DateColumn(_Column):
     def width(self) -> int:
         return 1 + 2 * len(self.cycles)
 
+    @property
+    def is_clock(self) -> bool:
+        return 0 <= self.mean < 1 and self.scale < 1
+
     def values(self, column: pd.Series) -> np.ndarray:
         return _notation.days(column)
 
@@ -109,7 +113,7 @@ class DateColumn(_Column):
 
     def decode(self, inputs: np.ndarray) -> np.ndarray:
         days = (inputs[:, 0] * self.scale + self.mean).clip(-7e5, 29e5)  # years of four digits
-        if 0 <= self.mean < 1 and self.scale < 1:
+        if self.is_clock:
             return np.array([moment[11:] for moment in np.datetime_as_string(as_moments(days), "m")], dtype=object)
         has_times = "day" in self.cycles or self.scale < 1
         return np.datetime_as_string(as_moments(days + 0.5 * (not has_times)), "m" if has_times else "D").astype(object)

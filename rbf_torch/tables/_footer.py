@@ -7,7 +7,8 @@ from rbf_torch.tables._cells import GAPS
 from rbf_torch.tables._header import Row, rows_of
 from rbf_torch.tables._numbers import is_number
 
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub)?(totals?|summe|gesamt)\b.*", re.IGNORECASE)
+_SUMMARY = re.compile(r"(sum|all|average|mean):?", re.IGNORECASE)  # which may well be a category too
 _PROSE = re.compile(r"^[#*(©`]|[^\W\d]:( |$)|^(?>.*?[^\W\d]{2})[^ ]*+ [^ ]*+ ")
 _ROWS_TO_COMPARE = 20
 
@@ -40,14 +41,17 @@ def _is_note(row: Row, above: list[Row], header: Row) -> bool:
     if len(row.filled) == 1:
         is_among_numbers = all(is_number(other.cells[0]) for other in data)
         is_among_prose = any(_PROSE.search(other.cells[0]) for other in data)
-        return is_apart or is_among_numbers or (is_prose and not is_among_prose)
+        is_code = re.fullmatch(r"\S*\d\S*", text) is not None
+        return is_apart or (is_among_numbers and not is_code) or (is_prose and not is_among_prose)
     return is_apart and is_prose and not any(map(is_number, row.cells))
 
 
 def _is_total(row: Row, above: list[Row]) -> bool:
     label = next((cell for cell in row.filled if not is_number(cell)), "")
     is_new = not any(label in other.cells for other in above)
-    # Where a row only names a category such as "mean", it is as full as the others.
-    fewest = min((len(other.filled) for other in above if other.filled), default=0)
-    is_labelled = label == row.cells[0] or len(row.filled) < fewest
-    return bool(_TOTAL.fullmatch(label)) and is_new and is_labelled and any(map(is_number, row.cells))
+    data = [other for other in above if other.filled]
+    is_sparse = len(row.filled) < min((len(other.filled) for other in data), default=0)
+    is_first, is_among_numbers = label == row.cells[0], all(is_number(other.cells[0]) for other in data)
+    is_total = _TOTAL.fullmatch(label) and (is_first or is_sparse)
+    is_summary = _SUMMARY.fullmatch(label) and (is_sparse or (is_first and (is_among_numbers or data[-1] != above[-1])))
+    return bool(is_total or is_summary) and is_new and sum(map(is_number, row.filled)) == len(row.filled) - 1 > 0

@@ -15,6 +15,7 @@ from rbf_torch.tables._numbers import NUMBER, is_number
 
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 100
+_MOST_TITLES = 30  # that are as full as the header
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def rows_of(lines: Iterable[str], separator: str, quote: str) -> Iterator[Row]:
 
 def first_row(lines: list[str], names: Collection[str] | None) -> Row | None:
     """The first row that holds most of the names. With None, there is no header: the first row of data."""
-    candidates = []
+    candidates: list[tuple[tuple[int, ...], Row]] = []
     for separator in _SEPARATORS:
         quote = _quote("".join(lines)[: 2**20], separator)
         rows = [row for row in itertools.islice(rows_of(lines, separator, quote), _LINES_SEARCHED) if row.filled]
@@ -58,16 +59,22 @@ def first_row(lines: list[str], names: Collection[str] | None) -> Row | None:
         ((usual, count),) = Counter(len(row.cells) for row in reversed(rows)).most_common(1)
         if names is None:
             # Decimal commas split every line evenly too, so any other separator that does is the one.
-            splits = usual > 1 and (separator != "," and count > len(rows) / 2, count)
-            data = (row for row in rows if usual == 1 or len(row.filled) > 1 or is_number(row.filled[0]))
-            candidates.append(((splits or (False, 0),), next(data, rows[0])))
+            is_even = count > len(rows) / 2
+            shaped = (row for row in rows if len(row.cells) >= usual or not is_even)
+            data = (row for row in shaped if usual == 1 or len(row.filled) > 1 or " " not in row.filled[0])
+            candidates.append(((is_even and separator != ",", count) if usual > 1 else (), next(data, rows[0])))
         for row in _possible_headers(rows) if names is not None else ():
-            fits = len(row.cells) >= usual > 1
-            n_found = len(matched(names or (), row.cells))
-            has_words = n_found > 0 and not all(map(is_number, row.filled))
-            rank = (n_found, has_words, fits, fits and len(row.filled) > 1, len(row.cells) > 1)
-            candidates.append(((*rank, -row.start, len(row.cells)), row))  # type: ignore[arg-type]
+            width, n_found = len(row.cells), len(matched(names or (), row.cells))
+            fits, has_words = width >= usual > 1, n_found > 0 and not all(map(is_number, row.filled))
+            rank = n_found, has_words, fits, fits and len(row.filled) > 1, width > 1, -row.start, width, width == usual
+            candidates.append((rank, row))
     return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
+
+
+def lacks_first_name(header: list[str], rows: list[list[str]]) -> bool:
+    """R writes no name at all over its row numbers."""
+    numbers = numbered(len(rows))
+    return len(rows) > 1 and [row[0] for row in rows if len(row) == len(header) + 1 and row[-1]] == numbers
 
 
 def labels(row: Row, names: Collection[str] | None, file_name: str) -> list[str]:
@@ -89,28 +96,44 @@ def labels(row: Row, names: Collection[str] | None, file_name: str) -> list[str]
         error = missing_columns(list(names)[:1], row.filled)
         is_position = len(names) == 1 and next(iter(names)) in numbered(len(row.cells))
         raise InputError(f"{error}{' If the first row is data, use --no-header.' * is_position}")
-    return unique_labels(row.cells, file_name)
+    # Beside a model's columns, any others are ignored.
+    return unique_labels(row.cells, file_name, found.values() if len(names) > 1 else None)
 
 
-def unique_labels(cells: list[str], file_name: str) -> list[str]:
-    for name, count in Counter(filter(None, cells)).items():
-        if count > 1:
+def unique_labels(cells: list[str], file_name: str, used: Collection[str] | None = None) -> list[str]:
+    counts = Counter(filter(None, cells))
+    for name, count in counts.items():
+        if count > 1 and (used is None or name in used):
             raise InputError(f"{file_name} has {count} columns named {name!r}. Give each its own name.")
-    return [cell or f"Unnamed: {index}" for index, cell in enumerate(cells)]
+    names = []
+    for index, cell in enumerate(cells):
+        others = (f"Unnamed: {index}{f'.{number}' if number else ''}" for number in itertools.count())
+        names.append(cell if counts[cell] == 1 else next(name for name in others if name not in counts))
+    return names
 
 
 def _possible_headers(rows: list[Row]) -> Iterator[Row]:
-    """All rows but those under one of their own shape that is as full, which are data."""
+    """A row under one of its own shape that is as full is data, unless it has a word where numbers follow."""
     fullest: dict[int, int] = {}
-    for row in rows:
+    for at, row in enumerate(rows):
         n_filled = len(row.filled) + (not row.cells[0])  # a column of row numbers has no name
-        if n_filled > max(fullest.get(len(row.cells), 0), fullest.get(row.width, 0)):
+        is_fullest = n_filled > max(fullest.get(len(row.cells), 0), fullest.get(row.width, 0))
+        if is_fullest or (at < _MOST_TITLES and _is_over_numbers(row, rows[at + 1 : at + 4])):
             yield row
         fullest[len(row.cells)] = max(n_filled, fullest.get(len(row.cells), 0))
+
+
+def _is_over_numbers(row: Row, below: list[Row]) -> bool:
+    columns = itertools.islice(zip(row.cells, *(other.cells for other in below), strict=False), _LINES_SEARCHED)
+    return any(
+        cells and cell.lower() not in GAPS and not is_number(cell) and all(map(is_number, cells))
+        for cell, *cells in columns
+    )
 
 
 def _quote(text: str, separator: str) -> str:
     edge = f"[{separator}\n]"
     cells = (f"(?<={edge}) *{q}(?:[^{q}\n]|{q}{q})*+{q} *(?={edge})" for q in "'\"")
     single, double = (len(re.findall(cell, f"\n{text}\n")) for cell in cells)
-    return "'" if single > double else '"'
+    opened = len(re.findall(f"{edge} *'", f"\n{text}"))  # those that are never closed are apostrophes
+    return "'" if single > max(double, 0.8 * opened) else '"'

@@ -1,6 +1,7 @@
 """Tables that have no separator, as rows of cells: a sheet of a workbook, and columns aligned with spaces."""
 
 import datetime
+import functools
 import itertools
 import re
 import warnings
@@ -14,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from rbf_torch.errors import InputError, suggest, warn
-from rbf_torch.tables._header import rows_of
+from rbf_torch.tables._header import lacks_first_name, rows_of
 from rbf_torch.tables._names import folded, matched
 from rbf_torch.tables._numbers import is_number
+from rbf_torch.tables._reading import Reading
 
 Splitter = Callable[[str], list[str]]
 
@@ -25,10 +27,11 @@ _LONGEST_FOOTER = 5  # lines
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, SyntaxError, TypeError, AttributeError)
 
 
-def sheet_rows(path: Path, file_name: str, names: Collection[str], sheet: str | None) -> Iterator[list[str]]:
+def sheet_rows(path: Path, file_name: str, names: Collection[str], reading: Reading) -> Iterator[list[str]]:
     """Of the given sheet, or else the first that holds most of the names."""
     import openpyxl  # slow to load
 
+    sheet = reading.sheet
     try:
         with path.open("rb") as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions
@@ -40,7 +43,7 @@ def sheet_rows(path: Path, file_name: str, names: Collection[str], sheet: str | 
             title = matched([sheet], pages)[sheet] if sheet is not None else _best_sheet(pages, names, file_name)
             width = max((len(row) for row in pages[title].iter_rows(max_row=_ROWS_SEARCHED)), default=0)
             for row in pages[title].iter_rows():
-                cells = [*map(_as_shown, row)]
+                cells = [_as_shown(cell, reading.decimal) for cell in row[:width]]  # past that are notes
                 yield cells + [""] * (width - len(cells)) if any(cells) else []
     except _DAMAGE as error:
         raise InputError(f"{file_name} is not a whole xlsx workbook. Save the table as CSV, or as xlsx.") from error
@@ -58,14 +61,16 @@ def _best_sheet(pages: dict[str, Any], names: Collection[str], file_name: str) -
     return best
 
 
-def _as_shown(cell: Any) -> str:
+def _as_shown(cell: Any, decimal: str | None = None) -> str:
     value = cell.value
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, datetime.timedelta):
         return str(value.total_seconds())
     if type(value) in (int, float) and cell.number_format.endswith("%"):
-        return f"{100 * value:.15g}%"
+        return f"{100 * value:.15g}%".replace(".", decimal or ".")
+    if type(value) is float and decimal:
+        return str(value).replace(".", decimal)
     if type(value) is int and not cell.number_format.strip("0"):
         return str(value).zfill(len(cell.number_format))
     # A line for each row, so that a line's number is its row's.
@@ -89,6 +94,10 @@ def space_splitter(
     ]
     for start in starts[:5]:
         rows = [words(line) for line in head[start:] if not _is_rule(line)]
+        # numpy puts # before its header, and R leaves out the first name.
+        mended = rows[0][1:] if rows[0][0] == "#" else ["", *rows[0]] if lacks_first_name(rows[0], rows[1:]) else []
+        if names and {len(row) for row in rows[1:]} == {len(mended)}:
+            return start, functools.partial(_with_header, head[start], mended, words)
         body = rows[: max(len(rows) - _LONGEST_FOOTER, 2)]
         is_even = len({len(row) for row in [*body, *(row for row in rows if any(map(is_number, row[:1])))]}) == 1
         splitters = [words] if is_even and Counter(map(len, rows))[len(rows[0])] == len(rows) else []
@@ -97,6 +106,10 @@ def space_splitter(
             if len(cells) > 1 and (matched(names, cells) if names else any(map(is_number, cells))):
                 return start, split
     return None
+
+
+def _with_header(header: str, names: list[str], split: Splitter, line: str) -> list[str]:
+    return names if line == header else split(line)
 
 
 def spaced_rows(lines: Iterable[str], start: int, split: Splitter) -> Iterator[list[str]]:

@@ -23,7 +23,7 @@ def kind_of(column: pd.Series) -> str:
     return "number" if holds_numbers(column) else "date" if holds_dates(column) else "text"
 
 
-def feature_for(column: pd.Series, kind: str, *, is_given: bool) -> Feature | str:
+def feature_for(column: pd.Series, kind: str, *, is_given: bool, share: float) -> Feature | str:
     """How to encode a converted column, or the reason to leave it out. A kind that `is_given` is no identifier."""
     name = str(column.name)
     if kind in ("text", "exact"):
@@ -37,7 +37,7 @@ def feature_for(column: pd.Series, kind: str, *, is_given: bool) -> Feature | st
         # Where a value is given or not, that is the column's news.
         is_flag = len(known) < len(values) and kind == "number"
         return _text_feature(column, is_given, exact=False) if is_flag else "constant"
-    if kind == "number" and not is_given and (reason := _why_identifier(name, known)):
+    if kind == "number" and not is_given and (reason := _why_identifier(name, known, share)):
         return reason
     fill = float(np.median(known if len(known) < len(values) else some_of(known)))
     scaling = fill, *mean_and_scale(np.where(gaps, fill, values) if gaps.any() else values)
@@ -46,14 +46,17 @@ def feature_for(column: pd.Series, kind: str, *, is_given: bool) -> Feature | st
     return NumberColumn(name, *scaling, size_quartiles(known))
 
 
-def _why_identifier(name: str, values: np.ndarray) -> str | None:
+def _why_identifier(name: str, values: np.ndarray, share: float) -> str | None:
+    """The values are that share of the column's."""
     if (values[:100] % 1).any():
         return None
     # pandas and R write their row numbers under an empty name.
-    is_unnamed, is_named = name == "Unnamed: 0", _NAME_OF_IDENTIFIER.search(name)
-    is_dense = len(values) >= _FEWEST_ROWS_TO_SEE_A_COUNTER and len(values) - 1 <= np.ptp(values) < 2 * len(values)
+    is_unnamed, is_named = re.fullmatch(r"Unnamed: 0(\.\d+)?", name), _NAME_OF_IDENTIFIER.search(name)
+    is_dense = len(values) >= _FEWEST_ROWS_TO_SEE_A_COUNTER and 0.75 < np.ptp(values) * share / len(values) < 2
     if not (is_unnamed or is_named or (is_dense and not _NAME_OF_TIME.search(name))) or (values % 1).any():
         return None
+    if is_unnamed and (np.diff(values) == 1).mean() > 0.5:  # they start again where tables were joined
+        return "row numbers"
     if len(pd.unique(values)) < len(values) * (0.9 if is_named else 1):
         return None
     return "row numbers" if is_unnamed else "an identifier" if is_named else "a counter"

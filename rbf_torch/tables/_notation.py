@@ -4,7 +4,7 @@ A cell that can be read in two ways follows a flag, or else its column, the othe
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +17,8 @@ from rbf_torch.tables._numbers import Numbers
 from rbf_torch.tables._reading import Reading
 
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_USUAL_DECIMALS = {",": ".", ";": ","}  # by the separator
+_PROOF = 2  # cells, as one may be a typing error
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Notation:
     def __post_init__(self) -> None:
         self._missing = tuple(dict.fromkeys([*(self.usual or Habits()).missing, *self.reading.missing]))
         self._decimals, self._orders, self._has_commas = Counter[str](), Counter[str](), False
-        self.percent, self.divisors = set[str](), dict[str, int]()
+        self.percent, self.factors = set[str](), dict[str, float]()
 
     @property
     def habits(self) -> Habits:
@@ -65,23 +67,27 @@ class Notation:
 
         def is_marked(column: pd.Series) -> np.ndarray:
             if _cells.has_number_dtype(column):
-                return column.isin(values).to_numpy()
+                return column.isin(values.astype(np.float32) if column.dtype == np.float32 else values).to_numpy()
             codes, texts = _cells.distinct(column)
             is_word = np.array([_cells.loose_key(text) in keys for text in texts.tolist()])
             return (is_word | np.isin(Numbers(texts).values(self.reading.decimal), values))[codes]
 
         return frame.mask(np.column_stack([is_marked(column) for _, column in frame.items()]))
 
-    def converted(self, frame: pd.DataFrame, numbers: Sequence[str], dates: Sequence[str]) -> pd.DataFrame:
-        """The frame with real numbers and dates in those columns. A stray word there is an error."""
+    def converted(
+        self, frame: pd.DataFrame, numbers: Sequence[str], dates: Sequence[str], clocks: Collection[str] = ()
+    ) -> pd.DataFrame:
+        """The frame with real numbers and dates in those columns. Of the dates, `clocks` are known to be times."""
         plain = set(frame.select_dtypes("number", exclude=["timedelta", "complex"]).columns)
         typed = {name: Numbers(frame[name]) for name in numbers if name not in plain}
-        self._decimals.update(filter(None, (cells.decimal for cells in typed.values())))
+        for cells in typed.values():
+            if cells.decimal:
+                self._decimals[cells.decimal] += min(abs(cells.lead), _PROOF)
         if typed and not self._decimals and any((frame[name] % 1 > 0).any() for name in plain):
-            self._decimals["."] += 1
+            self._decimals["."] += _PROOF
         values = {name: self._numbers(frame[name], cells) for name, cells in typed.items()}
 
-        spelled = {name: Dates(frame[name]) for name in dates}
+        spelled = {name: Dates(frame[name], is_clock=name in clocks) for name in dates}
         orders = {name: cells.orders for name, cells in spelled.items()}
         self._orders.update(possible[0] for possible in orders.values() if len(possible) == 1)
         values |= {name: as_moments(self._days(frame[name], spelled[name], orders[name])) for name in dates}
@@ -94,28 +100,37 @@ class Notation:
             raise self._stray(column, words, "numbers")
         sample = "".join(map(str, column.iloc[:: 1 + len(column) // 1000].tolist()))
         decimal = self.reading.decimal or cells.decimal or _commonest(self._decimals)
-        if decimal is None and (ambiguous := cells.are_ambiguous()).any():
-            decimal = self._assumed_decimal(column, ambiguous)
+        if not self.reading.decimal and (ambiguous := cells.are_ambiguous()).any():
+            decimal = self._settled_decimal(column, ambiguous, cells, decimal)
         if "," in sample:
             self._has_commas = True
             self._decimals[decimal or "."] += 1
-            self.remarks[str(column.name)] = "decimal comma" if decimal == "," else "thousands separators"
+        if "," in sample or (decimal == "," and cells.are_ambiguous().any()):
+            is_fraction = decimal == "," and "," in sample
+            self.remarks[str(column.name)] = "decimal comma" if is_fraction else "thousands separators"
         if "%" in sample:
             self.percent.add(str(column.name))
             self.remarks.setdefault(str(column.name), "in percent")
         return _finite(column, cells.values(decimal))
 
-    def _assumed_decimal(self, column: pd.Series, ambiguous: np.ndarray) -> str:
+    def _settled_decimal(self, column: pd.Series, ambiguous: np.ndarray, cells: Numbers, shown: str | None) -> str:
         separator, position = getattr(column.index.name, "separator", None), int(ambiguous.argmax())
-        cell = str(column.iloc[position]).strip()
-        # Semicolons are what spreadsheets separate with where the comma is the decimal mark.
-        if separator != "," and self.usual and self.usual.decimal and (separator or "," in cell):
-            return self.usual.decimal
-        if separator == "," or ("," not in cell and (self.usual or separator != ";")):
+        cell, habit = str(column.iloc[position]).strip(), self.usual and self.usual.decimal
+        if shown is not None:
+            # Against the mark that goes with the separator, it takes more to change a number a thousandfold.
+            expected = _USUAL_DECIMALS.get(separator or "", shown), habit, "." if "." in cell else None
+            is_proved = abs(cells.lead) >= _PROOF or (
+                not cells.lead and self._decimals[shown] >= _PROOF and (separator == ";" or shown in cell)
+            )
+            if shown in expected or is_proved:
+                return shown
+        elif separator != "," and habit and (separator or "," in cell):
+            return habit
+        elif separator == "," or ("," not in cell and (self.usual or separator != ";")):
             return "."
         raise InputError(
             f"In column {column.name!r}, {cell!r} at {_cells.place(column, position)} may have decimals or thousands, "
-            "and no other number shows which. Name the decimal mark, with --decimal . or --decimal ,"
+            "and the other numbers do not settle it. Name the decimal mark, with --decimal . or --decimal ,"
         )
 
     def _days(self, column: pd.Series, cells: Dates, possible: list[str]) -> np.ndarray:
@@ -132,7 +147,10 @@ class Notation:
             self.remarks[str(column.name)] = _ORDERS[order]
         if (words := cells.are_words(order)).any():
             raise self._stray(column, words, f"dates{f', {_ORDERS[order]}' if order and possible else ''}")
-        return cells.days(order)
+        days = cells.days(order)
+        if self._missing:  # a date in a workbook or in Parquet is not spelled as its mark is
+            days = np.where(np.isin(days, Dates(pd.Series(self._missing, dtype=object)).days(order)), np.nan, days)
+        return days
 
     def _stray(self, column: pd.Series, words: np.ndarray, holds: str) -> InputError:
         as_text = f", or read the column as categories with --type '{column.name}=text'" * (self.usual is None)

@@ -52,8 +52,12 @@ class Numbers:
     @property
     def decimal(self) -> str | None:
         """The mark that most cells prove, of those that can be read in one way only."""
-        points, commas = (int(np.isnan(values).sum()) for values in (self._with_comma, self._with_point))
-        return None if points == commas else "." if points > commas else ","
+        return None if self.lead == 0 else "." if self.lead > 0 else ","
+
+    @property
+    def lead(self) -> int:
+        """How many more distinct cells prove a point than prove a comma."""
+        return int(np.isnan(self._with_comma).sum() - np.isnan(self._with_point).sum())
 
     def are_ambiguous(self) -> np.ndarray:
         return (np.abs(self._with_point - self._with_comma) > 0)[self._codes]
@@ -82,7 +86,7 @@ def holds_numbers(column: pd.Series) -> bool:
         # A single number beside gap marks, such as 1 and "-", is two categories.
         return n_values != 1
     if len(words) >= len(values):
-        return False
+        return n_values > 10 and words.nunique() == 1
     # Few values beside a word that recurs, such as 1, 2 and "3+", are categories too.
     return len(words) == 1 or (n_values > 10 and (words.nunique() <= 5 or len(words) <= len(values) / 9))
 

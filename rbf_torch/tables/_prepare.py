@@ -1,6 +1,6 @@
 """From a table to training tensors, and the encoding that a model must remember."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -101,17 +101,21 @@ def open_table(
 
     shards = Shards(path, [target.strip()] if header else None, reading, group)
     (target,) = required([target.strip()], shards.columns).values()
-    as_text = {
-        column for name, column in matched(reading.types, shards.columns).items() if reading.types[name] != "number"
-    }
-    if task == Classes.kind or may_be_classes(shards.first_cells(target)):
+    given = matched(reading.types, shards.columns)
+    as_text = {column for name, column in given.items() if reading.types[name] != "number"}
+    is_told = task == Classes.kind or target in as_text
+
+    def are_classes(cells: Iterable[object]) -> bool:
+        return is_told or may_be_classes([*map(str, cells)])
+
+    if are_classes(shards.first_cells(target)):
         as_text.add(target)
     free = min(ops.gathered(checks.free_memory(torch.device("cpu")), group))
     n_rows = _rows_to_hold(max_rows, shards.n_rows, len(shards.columns) - 1, free)
-    frame = shards.sample(n_rows, target, None if strings else as_text, seed, progress)
+    frame = shards.sample(n_rows, target, None if strings else as_text, seed, progress, are_classes)
 
     notation, n_read = Notation(reading), len(frame)
-    columns = decide(frame, target, task, drop, strings, notation)
+    columns = decide(frame, target, task, drop, strings, notation, min(n_rows / shards.n_rows, 1))
     n_skipped = n_read - len(columns.rows)
     texts = set(frame.select_dtypes(exclude=["number", "datetime", "datetimetz"]).columns)
     del frame

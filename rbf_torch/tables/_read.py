@@ -70,7 +70,7 @@ def open_file(path: str | Path, names: Collection[str] | None, reading: Reading)
     if signature(path) == b"PAR1":
         table = Parquet(path, name, header=names is not None)
     elif signature(path) == b"PK\3\4":
-        folder, text = as_csv_text(sheet_rows(path, name, names or (), reading.sheet), name)
+        folder, text = as_csv_text(sheet_rows(path, name, names or (), reading), name)
         copies.append(folder)
         table = Delimited(text, name, names, reading)
     else:

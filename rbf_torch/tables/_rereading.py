@@ -52,6 +52,7 @@ def _opened(model: "TableModel", path: str | Path, reading: Reading) -> tuple[Sh
     """The table, and the names that the model has for its columns."""
     if model.numbered_columns is None:
         shards = Shards(path, [column.name for column in (*model.features, model.target)], reading)
+        shards.columns = shards.common  # only the model's must be in every file
         return shards, shards.columns
     shards, names = Shards(path, None, reading), numbered(model.numbered_columns)
     if len(shards.columns) == len(names) - 1:

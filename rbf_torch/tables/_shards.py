@@ -11,7 +11,7 @@ from rbf_torch import ops
 from rbf_torch.errors import InputError
 from rbf_torch.tables._cells import Source
 from rbf_torch.tables._limits import MOST_CLASSES
-from rbf_torch.tables._names import required
+from rbf_torch.tables._names import matched, required
 from rbf_torch.tables._read import TableFile, no_rows, open_file, rows_in_a_part, shown_name
 from rbf_torch.tables._reading import Reading
 
@@ -25,7 +25,11 @@ def table_files(path: str | Path) -> list[Path]:
     """The file, or a folder's files by name. Writers of shards leave marks such as _SUCCESS among them."""
     if str(path) == "-" or not Path(path).is_dir():
         return [Path(path)]
-    files = sorted(file for file in Path(path).iterdir() if file.is_file() and file.name[0] not in "._")
+    files = sorted(file for file in Path(path).iterdir() if file.name[0] not in "._")
+    if folder := next(filter(Path.is_dir, files), None):
+        raise InputError(
+            f"{path} holds the folder {folder.name}, which would not be read. Put all files in one folder."
+        )
     if not (files := [file for file in files if file.stat().st_size]):
         raise InputError(f"The folder {path} holds no table. Name a file, or a folder of files with the same columns.")
     return files
@@ -38,7 +42,7 @@ class Shards(Source):
         self, path: str | Path, names: Collection[str] | None, reading: Reading, group: ops.Group = None
     ) -> None:
         self.name, self._group, paths = shown_name(path), group, table_files(path)
-        self._open = lambda number: open_file(paths[number], names, reading)
+        self._paths, self._names, self._reading = paths, names, reading
         mine = range(len(paths))[slice(None) if group is None else slice(group.rank(), None, group.size())]
         self._files: dict[int, TableFile] = {}
 
@@ -48,6 +52,12 @@ class Shards(Source):
 
         surveys = [found for of_rank in self._together(survey) for found in of_rank]
         self.columns, self.separator, _ = surveys[0]
+        if len({separator for _, separator, _ in surveys} & {",", ";"}) > 1:
+            raise InputError(f"Commas separate some files in {self.name}, and semicolons others. Save them all alike.")
+        self.common = self.columns
+        for columns, _, _ in surveys:
+            found = matched(self.common, columns)
+            self.common = [name for name in self.common if name in found]
         self.n_rows = sum(n_rows for _, _, n_rows in surveys)  # at most
 
     def first_cells(self, column: str) -> list[str]:
@@ -77,7 +87,13 @@ class Shards(Source):
                     progress(done, total)
 
     def sample(
-        self, n_rows: int, target: str, as_text: Collection[str] | None, seed: int, progress: Progress | None = None
+        self,
+        n_rows: int,
+        target: str,
+        as_text: Collection[str] | None,
+        seed: int,
+        progress: Progress | None,
+        are_classes: Callable[[pd.Series], bool],
     ) -> pd.DataFrame:
         """About so many rows from all over the table, with one of each class. All processes get the same."""
         is_whole = n_rows >= self.n_rows
@@ -107,14 +123,22 @@ class Shards(Source):
         # A column that is numbers in one part only has lost spellings there, such as 007.
         words = [set(part.select_dtypes(exclude="number").columns) for part in drawn]
         if as_text is not None and (mixed := set.union(*words) - set.intersection(*words) - set(as_text)):
-            return self.sample(n_rows, target, {*as_text, *mixed}, seed, progress)
+            return self.sample(n_rows, target, {*as_text, *mixed}, seed, progress, are_classes)
 
         drawn = sorted((part for part in drawn if len(part)), key=lambda part: part.index[0]) or drawn
         frame = pd.concat(drawn) if len(drawn) > 1 else drawn[0]
         if firsts and len(classes := pd.concat(firsts).sort_index().drop_duplicates(target)) <= MOST_CLASSES:
             rare = classes[~classes[target].isin(frame[target].unique())]
-            frame = pd.concat([frame, rare]) if len(rare) else frame
+            frame = pd.concat([frame, rare]) if len(rare) and are_classes(classes[target].dropna()) else frame
         return frame.set_axis(frame.index.rename(self))
+
+    def _open(self, number: int) -> TableFile:
+        try:
+            return open_file(self._paths[number], self._names, self._reading)
+        except InputError as error:
+            if len(self._paths) == 1 or str(self._paths[number]) in str(error):
+                raise
+            raise InputError(f"In {self._paths[number]}: {error}") from None
 
     def _together(self, work: Callable[[], Value]) -> list[Value]:
         """Each process's result. A mistake in any is raised in all, so that none waits for it."""

@@ -112,6 +112,8 @@ def target_for(typed: pd.Series, converted: pd.Series, task: str | None, is_nume
 
     n_spellings = typed.nunique()
     labels = list(_categories.counted(typed, exact=exact)) if n_spellings <= 10 * MOST_CLASSES else None
+    if labels is not None and len(labels) == 1:  # then case is all that tells the classes apart
+        labels, exact = list(_categories.counted(typed, exact=True)), True
     n_classes = n_spellings if labels is None else len(labels)
     fix = "If these are amounts, use --task regression." if is_numeric else "Check that it is the right --target."
     if n_classes > len(typed) / 2 and n_classes > 1:

@@ -108,3 +108,36 @@ def test_another_encoding_or_sheet_is_named(run):
             houses(n_rows, 0).to_excel(book, sheet_name=name, index=False)
     assert "--sheet chooses another" in run(f"fit book.xlsx -o m {QUICK}").err
     assert json.loads(run(f"fit book.xlsx -o m {QUICK} --sheet new --json").out)["rows"] == 40
+
+
+def test_percent_signs_and_shares_mean_the_same_to_a_model_of_either(run):
+    shares = pd.DataFrame({"r": np.arange(100) / 100, "price": np.arange(100) + 0.5})
+    shares.to_csv("shares.csv", index=False)
+    shares.assign(r=[f"{number}%" for number in range(100)]).to_csv("percent.csv", index=False)
+    for model, table in [("shares", "percent"), ("percent", "shares")]:
+        run(f"fit {model}.csv -o m {QUICK}")
+        other = run(f"predict m {table}.csv")
+        assert "is read as" in other.err
+        assert numbers(other) == pytest.approx(numbers(run(f"predict m {model}.csv")))
+
+
+def test_a_single_cell_is_read_as_the_models_column_was(run):
+    times = [f"{hour}.{minute}.00" for hour in range(10, 20) for minute in (11, 45)]
+    for cells, new in [(times, "10.11.00"), ([f"{number},5" for number in range(20)], "0,5")]:
+        pd.DataFrame({"x": cells, "price": np.arange(20) + 0.5}).to_csv("t.csv", index=False, sep=";")
+        run(f"fit t.csv -o m {QUICK}")
+        Path("new.csv").write_text(f"x\n{new}\n")
+        assert numbers(run("predict m new.csv")) == pytest.approx(numbers(run("predict m t.csv"))[:1])
+
+
+def test_a_folder_is_read_whole_or_refused(run):
+    run(f"fit train.csv -o m {QUICK}")
+    Path("parts").mkdir(), Path("parts/a.csv").symlink_to("../test.csv")
+    houses(5, 2).drop(columns="price").to_csv("parts/b.csv", index=False)
+    assert len(numbers(run("predict m parts"))) == 205
+    assert "b.csv" in run(f"fit parts -o other {QUICK}").err
+    assert "overwrite" in run("predict m parts -o test.csv").err
+    houses(5, 2).to_csv("parts/b.csv", index=False, sep=";")
+    assert "Save them all alike" in run("predict m parts").err
+    Path("parts/more").mkdir()
+    assert "folder more" in run("predict m parts").err

@@ -79,6 +79,8 @@ def test_with_no_evidence_it_asks(tmp_path, cells, separator, message):
         (["2nd March 2024", "Sun, 3 Mar 2024"], {}, "2024-03-02"),
         (["2024-03-02T08:30:00+02:00", "2024-03-05"], {}, "2024-03-02 06:30"),
         (["3/14/2024 6:30 PM", "3/15/2024 1:00 AM"], {}, "2024-03-14 18:30"),
+        (["06/15/65", "06/15/49"], {}, "1965-06-15"),
+        (["Jan-21", "Feb-21"], {}, "2021-01-01"),
         (["18.00.00", "19.30.00"], {}, "1970-01-01 18:00"),
         (["20240302", "20240401"], {"types": {"x": "date"}}, "2024-03-02"),
     ],
@@ -150,3 +152,47 @@ def test_input_past_a_limit_is_refused(tmp_path, text, reading, message):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         open_table(tmp_path / "t.csv", "y", reading=Reading(**reading))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'x,b,y\n1.101,"2,5",a\n2.102,"3,5",b\n',
+        'x,y\n"1,101",a\n"2,102",b\n"12,50",a\n',
+        "x;b;y\n1,101;1.2;a\n2,102;?;b\n",
+    ],
+)
+def test_little_evidence_does_not_overrule_the_separator(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match="line 2 .*--decimal"):
+        open_table(tmp_path / "t.csv", "y")
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.xlsx"])
+def test_flags_leave_typed_cells_their_values_and_find_their_marks(tmp_path, name):
+    days = pd.to_datetime(["1970-01-02", "1970-01-04", "1900-01-01"])
+    frame = pd.DataFrame({"x": [1.125, 3.125, -999.9], "day": days, "y": [0.5, 1.5, 2.5]})
+    if name == "t.xlsx":
+        frame.to_excel(tmp_path / name, index=False)
+    else:
+        frame.astype({"x": "float32"}).to_parquet(tmp_path / name)
+    table = open_table(tmp_path / name, "y", reading=Reading(decimal=",", missing=["-999,9", "1900-01-01"]))
+    assert [feature.mean for feature in table.features] == [2.125, 2]
+
+
+@pytest.mark.parametrize("cells", [["2010-11", "2011-12", "2012-13"], ["08:00", "16:00", "night"]])
+def test_a_few_values_that_are_not_all_dates_are_categories(tmp_path, cells):
+    assert opened(tmp_path, cells).features[0].categories == cells
+
+
+def test_an_unlabelled_total_is_skipped():
+    frame = pd.DataFrame({"x": [*np.arange(20) / 2, None], "y": [*np.arange(20) + 0.5, 200]})
+    with pytest.warns(RBFWarning, match="own total, at row 21"):
+        assert prepare(frame, "y").target.mean == 10
+
+
+def test_a_counter_is_seen_in_a_sample_and_row_numbers_in_joined_tables(tmp_path):
+    part = pd.DataFrame(np.random.default_rng(0).normal(size=(1500, 2)), columns=["x", "y"])
+    pd.concat([part, part]).assign(num=range(3000)).to_csv(tmp_path / "t.csv")
+    assert list(open_table(tmp_path / "t.csv", "y").left_out) == ["Unnamed: 0", "num"]
+    assert "num" in open_table(tmp_path / "t.csv", "y", max_rows=200).left_out

@@ -89,3 +89,47 @@ def test_without_a_header_columns_are_numbered(tmp_path):
 def test_bad_files_name_their_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content, names=["3"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Report,2024,Confidential\na,b,y\n1,x,3\n4,z,6\n",
+        "Sizes,Sizes,Result\na,b,y\n1,x,3\n4,z,6\n",
+        "# made by hand, twice, in May\n\na,b,y\n1,x,3\n4,z,6\n",
+        '"a" "b" "y"\n"1" 1 "x" 3\n"2" 4 "z" 6\n',
+        '"a"\t"b"\t"y"\n"1"\t1\t"x"\t3\n"2"\t4\t"z"\t6\n',
+        "# a b y\n1 x 3\n4 z 6\n",
+        ",Unnamed: 0,a,b,y\n0,0,1,x,3\n1,1,4,z,6\n",
+    ],
+)
+def test_titles_and_the_headers_of_other_programs(tmp_path, content):
+    frame = read(tmp_path, content, names=["y"])
+    assert frame[["a", "b", "y"]].to_dict("list") == {"a": [1, 4], "b": ["x", "z"], "y": ["3", "6"]}
+
+
+def test_apostrophes_are_no_quotes(tmp_path):
+    names = ["'t Hart", "Bo", "Jones'", "'Al'"]
+    assert read(tmp_path, "label,a\n" + "".join(f"{name},1\n" for name in names))["label"].tolist() == names
+
+
+def test_a_stray_quote_that_joins_rows_is_reported(tmp_path):
+    with pytest.warns(RBFWarning, match="quote at line 3"):
+        read(tmp_path, 'a,label,b\n1,x,1\n2,",2\n3,y,3\n4,",4\n5,z,5\n')
+
+
+@pytest.mark.parametrize("last", ["Total sales,,3", "Mean,,1.5", "\nMean,1,1.5", "Source: us,,"])
+def test_a_footer_is_no_row(tmp_path, last):
+    with pytest.warns(RBFWarning, match="footer"):
+        assert len(read(tmp_path, f"label,b,c\nx,1,1\ny,2,2\n{last}\n")) == 2
+
+
+@pytest.mark.parametrize(("first", "last"), [("x", "Mean,1,1.5"), ("x", "Total,red,3"), ("1", "X7,,")])
+def test_a_last_row_that_may_be_data_stays(tmp_path, first, last):
+    assert len(read(tmp_path, f"label,b,c\n{first},1,1\n{first},2,2\n{last}\n")) == 3
+
+
+def test_without_a_header_a_sparse_first_row_stays_and_a_title_is_reported(tmp_path):
+    assert len(read(tmp_path, "red,,\nblue,1,2\n", header=False)) == 2
+    with pytest.warns(RBFWarning, match="title"):
+        assert read(tmp_path, "My data, 2024\n1,2,3\n4,5,6\n", header=False).shape == (2, 3)
