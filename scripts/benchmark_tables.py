@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from benchmark_timing import race
 
-from rbf_torch.tables import open_table
+from rbf_torch.tables import open_table, read_table
 
 _ROWS_IN_A_GROUP = 1_000_000
 
@@ -30,6 +30,9 @@ def made_up(n_rows: int, seed: int) -> pd.DataFrame:
 
 def reading(options: argparse.Namespace) -> None:
     def ours(path: Path, _seed: int) -> int:
+        return len(read_table(path, ["y"]))
+
+    def encoded(path: Path, _seed: int) -> int:
         return len(open_table(path, "y").x)
 
     def bare(path: Path, _seed: int) -> int:
@@ -47,8 +50,9 @@ def reading(options: argparse.Namespace) -> None:
             ),
         }.items():
             frame.to_csv(path, index=False)
-            runners = {"rbf-torch": partial(ours, path), "read_csv": partial(bare, path)}
-            race(f"Reading and encoding {title}", runners, float, "{:,.0f} rows", options.repeats)
+            readers = {"rbf-torch": ours, "and encoded": encoded, "read_csv": bare}
+            runners = {name: partial(read, path) for name, read in readers.items()}
+            race(f"Reading {title}", runners, float, "{:,.0f} rows", options.repeats)
 
 
 def streaming(options: argparse.Namespace) -> None:

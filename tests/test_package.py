@@ -41,7 +41,9 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert printed == f"{tmp_path / 'site/rbf_torch/__init__.py'} 3\n"
 
 
-@pytest.mark.parametrize("page", [str(page.relative_to(ROOT)) for page in PAGES if "```python" in page.read_text("utf-8")])
+@pytest.mark.parametrize(
+    "page", [str(page.relative_to(ROOT)) for page in PAGES if "```python" in page.read_text("utf-8")]
+)
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)

@@ -11,7 +11,7 @@ from rbf_torch.fitting._refine import Refinement, refine
 from rbf_torch.fitting._ridge import RidgeFit, fit_ridge, left_out_outputs
 from rbf_torch.fitting._row_models import interpolant, interpolate, nearest_neighbors, neighbor_gamma, uniform_vote
 from rbf_torch.fitting._rows import Rows
-from rbf_torch.fitting._select import MOST_CENTERS, Selection, fit_network, select
+from rbf_torch.fitting._select import MOST_CENTERS, Selection, fit_network, select, solved_network
 from rbf_torch.fitting._units import Units
 from rbf_torch.fitting._weighted_means import WeightedNeighbors, WeightedVote
 
@@ -43,5 +43,6 @@ __all__ = [
     "refine",
     "require_ridge_memory",
     "select",
+    "solved_network",
     "uniform_vote",
 ]

@@ -130,13 +130,30 @@ def select(
                 break
 
     best, size, centers = min(winners, key=lambda winner: winner[0].rank)
-    network, fit, doubts = fit_network(rows, size, best.gamma, best.alpha, units, start=centers, generator=generator)
+    network, fit, doubts = solved_network(rows, size, best.gamma, best.alpha, units, start=centers, generator=generator)
     for doubt in doubts:
         warn(doubt)
     return Selection(network, best, scores, classes, fit.solver)
 
 
 def fit_network(
+    rows: Rows,
+    n_centers: int | str,
+    gamma: float,
+    alpha: float,
+    units: Units,
+    *,
+    start: Tensor | None = None,
+    generator: torch.Generator | None = None,
+) -> RBFNetwork:
+    """`solved_network`, which gives its warnings at once."""
+    network, _, doubts = solved_network(rows, n_centers, gamma, alpha, units, start=start, generator=generator)
+    for doubt in doubts:
+        warn(doubt)
+    return network
+
+
+def solved_network(
     rows: Rows,
     n_centers: int | str,
     gamma: float,

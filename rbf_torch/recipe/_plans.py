@@ -14,12 +14,12 @@ from rbf_torch.fitting import (
     Units,
     WeightedNeighbors,
     WeightedVote,
-    fit_network,
     fit_ridge,
     interpolant,
     logistic_head,
     nearest_neighbors,
     refine,
+    solved_network,
     uniform_vote,
 )
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork, starting_gamma
@@ -66,7 +66,7 @@ class Ridge:
 
     def fit_from(self, start: Tensor | None, rows: Rows, generator: torch.Generator) -> Model:
         """k-means goes on from the given centres, if there are as many."""
-        network, fit, doubts = fit_network(
+        network, fit, doubts = solved_network(
             rows, self.n_centers, self.gamma, self.alpha, self.units, start=start, generator=generator
         )
         return Model(network, alpha=self.alpha, doubts=tuple(doubts), solver=fit.solver)

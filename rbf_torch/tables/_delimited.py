@@ -73,7 +73,7 @@ class Delimited(Source):
         n_empty = sum(len(row.cells) > 1 and not row.filled for row in self._footer)
         self._require_full_rows()
         joined: str | bool = False
-        for frame in (self._parsed(as_text, n_rows) if n_rows else self._whole(as_text)) if self.n_rows else ():
+        for frame in (self._in_parts(as_text, n_rows) if n_rows else self._whole(as_text)) if self.n_rows else ():
             frame.index.name = self
             self._require_short_cells(frame)
             joined = joined or (not self._has_warned and len(frame) < self.n_rows and self._joined_rows(frame))
@@ -109,34 +109,41 @@ class Delimited(Source):
 
     def _whole(self, as_text: Collection[str] | None) -> list[pd.DataFrame]:
         """In blocks, pandas is faster and needs less memory, but may find a column's type to differ between them."""
-        try:
-            with warnings.catch_warnings(action="error", category=pd.errors.DtypeWarning):
-                return list(self._parsed(as_text, None, in_blocks=len(self.columns) <= _MOST_COLUMNS_IN_BLOCKS))
-        except pd.errors.DtypeWarning:
-            return list(self._parsed(as_text, None))
+        mixed = pd.errors.DtypeWarning
+        with contextlib.suppress(mixed), warnings.catch_warnings(action="error", category=mixed):
+            return [self._at_once(as_text, in_blocks=len(self.columns) <= _MOST_COLUMNS_IN_BLOCKS)]
+        return [self._at_once(as_text, in_blocks=False)]
 
-    def _parsed(
-        self, as_text: Collection[str] | None, n_rows: int | None, *, in_blocks: bool = False
-    ) -> Iterator[pd.DataFrame]:
+    def _at_once(self, as_text: Collection[str] | None, *, in_blocks: bool) -> pd.DataFrame:
+        # Given a path, pandas parses on several threads.
+        if self._text.is_as_stored and self._start <= 1 and self._first.start == 0 and not self._footer:
+            return self._read_csv(self._text.path, as_text, skiprows=self._start, low_memory=in_blocks)
+        with self._text.opened(self._start, len(self._footer)) as file:
+            return self._read_csv(file, as_text, low_memory=in_blocks)
+
+    def _in_parts(self, as_text: Collection[str] | None, n_rows: int) -> Iterator[pd.DataFrame]:
         with self._text.opened(self._start, len(self._footer)) as file, contextlib.suppress(StopIteration):
-            with self._naming_misfits():
-                reader = pd.read_csv(
-                    file,
-                    sep=self._first.separator,
-                    quotechar=self._first.quote,
-                    names=self.columns,
-                    index_col=False,
-                    dtype=dict.fromkeys(as_text, str) if self.is_plain and as_text is not None else str,
-                    na_values=[""],
-                    keep_default_na=False,
-                    skipinitialspace=True,
-                    low_memory=in_blocks,
-                    iterator=True,
-                )
+            reader = self._read_csv(file, as_text, low_memory=False, iterator=True)
             while True:
                 with self._naming_misfits():
                     frame = reader.read(n_rows)
                 yield frame
+
+    def _read_csv(self, source: Any, as_text: Collection[str] | None, **options: Any) -> Any:
+        with self._naming_misfits():
+            return pd.read_csv(
+                source,
+                sep=self._first.separator,
+                quotechar=self._first.quote,
+                names=self.columns,
+                index_col=False,
+                dtype=dict.fromkeys(as_text, str) if self.is_plain and as_text is not None else str,
+                na_values=[""],
+                keep_default_na=False,
+                skipinitialspace=bool(self._text.before_spaces & {ord(self._first.separator), ord("\n")}),  # it is slow
+                compression=None,
+                **options,
+            )
 
     @contextlib.contextmanager
     def _naming_misfits(self) -> Iterator[None]:
@@ -148,7 +155,10 @@ class Delimited(Source):
             for last in self._rows():
                 if len(last.cells) > len(self.columns):
                     break
-            raise self._misfit(last, is_open="EOF inside string" in str(error)) from error
+            is_open = "EOF inside string" in str(error)
+            if is_open and last and last.end < self.n_rows:  # csv gave up on the next row, for its length
+                last = replace(last, start=last.end)
+            raise self._misfit(last, is_open=is_open) from error
 
     def _misfit(self, row: Row | None, *, is_open: bool = False) -> InputError:
         where = "" if row is None else f" Line {self._start + row.start + 1} has "

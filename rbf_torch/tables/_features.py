@@ -3,6 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import ClassVar, cast
 
@@ -193,12 +194,16 @@ def encode(features: Sequence[Feature], frame: pd.DataFrame) -> Tensor:
     places, columns = spans(features), cast(Sequence[_Column], features)
     x, rows = np.empty((len(frame), places[-1].stop)), max(2**18 // places[-1].stop, 2**10)
     cells = [column.values(frame[column.name]) for column in columns]
-    # In blocks of rows, which stay in the cache while their columns are written.
-    for start in range(0, len(frame), rows):
+
+    def write(start: int) -> None:
+        """A block of rows, which stays in the cache while its columns are written."""
         block = np.empty((x.shape[1], min(rows, len(frame) - start)))
         for column, span, values in zip(columns, places, cells, strict=True):
             block[span] = column.inputs(values[start : start + rows]).T
         x[start : start + rows] = block.T
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(write, range(0, len(frame), rows)))
     return torch.from_numpy(x)
 
 
@@ -213,4 +218,6 @@ def _filled(column: NumberColumn | DateColumn, values: np.ndarray) -> np.ndarray
 
 
 def _scaled(column: NumberColumn | DateColumn, values: np.ndarray) -> np.ndarray:
-    return ((values - column.mean) / column.scale).clip(-FARTHEST, FARTHEST)
+    scaled = values - column.mean
+    scaled /= column.scale
+    return scaled.clip(-FARTHEST, FARTHEST, out=scaled)

@@ -132,6 +132,8 @@ def _is_over_numbers(row: Row, below: list[Row]) -> bool:
 
 
 def _quote(text: str, separator: str) -> str:
+    if "'" not in text:
+        return '"'
     edge = f"[{separator}\n]"
     cells = (f"(?<={edge}) *{q}(?:[^{q}\n]|{q}{q})*+{q} *(?={edge})" for q in "'\"")
     single, double = (len(re.findall(cell, f"\n{text}\n")) for cell in cells)

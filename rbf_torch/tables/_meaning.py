@@ -33,7 +33,7 @@ def feature_for(column: pd.Series, kind: str, *, is_given: bool, share: float) -
     known = values[~gaps] if gaps.any() else values
     if len(known) == 0:
         return "empty"
-    if known.min() == known.max():
+    if (known[:100] == known[0]).all() and known.min() == known.max():
         # Where a value is given or not, that is the column's news.
         is_flag = len(known) < len(values) and kind == "number"
         return _text_feature(column, is_given, exact=False) if is_flag else "constant"

@@ -100,12 +100,18 @@ def unit_in(column: pd.Series) -> str | None:
 
 def mean_and_scale(values: np.ndarray) -> tuple[float, float]:
     """The mean and the standard deviation, without overflow for values near the limits of float64."""
-    size = max(values.max(), -values.min())
-    size = 1.0 if 1e-100 < size < 1e100 else size
-    values = values if size == 1 else values / size
-    mean = values.mean()
-    squares = sum(np.square(block - mean).sum() for block in np.array_split(values, 1 + len(values) // 2**15))
-    return float(mean * size), float(np.sqrt(squares / len(values)) * size)
+
+    def moments(values: np.ndarray) -> tuple[float, float]:
+        mean, blocks = values.mean(), np.array_split(values, 1 + len(values) // 2**15)
+        return float(mean), float(np.sqrt(sum(np.square(block - mean).sum() for block in blocks) / len(values)))
+
+    with np.errstate(all="ignore"):
+        mean, scale = moments(values)
+    if 1e-100 < scale < 1e100:
+        return mean, scale
+    size = float(np.abs(values).max())
+    mean, scale = moments(values / size)
+    return mean * size, scale * size
 
 
 def _matches(texts: Any, pattern: str) -> np.ndarray:

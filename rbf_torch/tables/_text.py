@@ -1,5 +1,6 @@
 """A file as text, plain or gzipped, and what one quick pass tells of it."""
 
+import codecs
 import gzip
 import io
 import zlib
@@ -26,6 +27,8 @@ class Text:
     tail: list[str]  # the last, which may be the same ones
     n_lines: int
     n_characters: int
+    before_spaces: set[int]  # the bytes that a space follows somewhere
+    is_as_stored: bool  # UTF-8 with line feeds, and not compressed
 
     @classmethod
     def surveyed(cls, path: Path, name: str, encoding: str | None) -> "Text":
@@ -36,7 +39,7 @@ class Text:
         )
         try:
             encoding = encoding or _encoding(path) or "utf_8"
-            head, tail, n_lines, n_characters = "", "", 0, 0
+            head, tail, n_lines, n_characters, before_spaces = "", "", 0, 0, set[int]()
             with _opened(path, encoding) as file:
                 while block := file.read(_BLOCK) + (rest := file.readline(LONGEST_LINE)):
                     if len(rest) == LONGEST_LINE:
@@ -44,8 +47,12 @@ class Text:
                     if n_lines < 10:
                         head += block
                     tail = block if len(block) > _BLOCK else tail + block
-                    n_lines += int(np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == 10))  # str.count is slow
+                    codes = np.frombuffer(f"\n{block}".encode(), np.uint8)  # far quicker to search than text
+                    n_lines += int(np.count_nonzero(codes == ord("\n"))) - 1
+                    if " " in block:
+                        before_spaces.update(np.bincount(codes[np.flatnonzero(codes == ord(" ")) - 1]).nonzero()[0])
                     n_characters += len(block)
+                is_as_stored = file.newlines in ("\n", "\r\n") and isinstance(file.buffer, io.BufferedReader)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{name} is not a whole gzip file ({error}). Copy or compress it again.") from error
         except UnicodeError as error:
@@ -54,7 +61,9 @@ class Text:
             raise InputError(unreadable)
         first, last = (io.StringIO(part).readlines() for part in (head.removeprefix("\ufeff"), tail))
         n_lines += not tail.endswith("\n")
-        return cls(path, encoding, first[:_LINES_AT_EACH_END], last[-_LINES_AT_EACH_END:], n_lines, n_characters)
+        ends = first[:_LINES_AT_EACH_END], last[-_LINES_AT_EACH_END:]
+        is_as_stored &= codecs.lookup(encoding).name == "utf-8"
+        return cls(path, encoding, *ends, n_lines, n_characters, before_spaces, is_as_stored)
 
     def opened(self, skipped_lines: int = 0, skipped_tail: int = 0) -> "Excerpt":
         """The text without so many lines at its start and at its end."""
@@ -92,7 +101,7 @@ def _binary(path: Path) -> Any:
     return gzip.open(path) if signature(path).startswith(b"\x1f\x8b") else path.open("rb")
 
 
-def _opened(path: Path, encoding: str) -> IO[str]:
+def _opened(path: Path, encoding: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(_binary(path), encoding)
 
 
