@@ -3,7 +3,7 @@
 import itertools
 
 import pandas as pd
-from experiment_tools import GRID, accuracies, breast_cancer, fitted, output_folder, save, seeded
+from experiment_tools import GRID, accuracies, breast_cancer, fitted, output_folder, repeats, save, seeded
 from matplotlib.figure import Figure
 
 import rbf_torch as rbf
@@ -14,7 +14,7 @@ folder = output_folder(__doc__)
 records = []
 for features in ("raw", "standardised"):
     split = breast_cancer(features == "standardised")
-    for k, seed in itertools.product(SIZES, range(20)):
+    for k, seed in itertools.product(SIZES, repeats(20)):
         centers = rbf.kmeans(split[0], k, init="random", generator=seeded(seed)).centers
         for gamma, alpha in itertools.product(GRID, GRID):
             setting = {"features": features, "k": k, "seed": seed, "gamma": gamma, "alpha": alpha}
@@ -42,7 +42,10 @@ for row, (features, runs) in zip(figure.subplots(2, 3), results.groupby("feature
         places = [place + offset for place in range(len(SIZES))]
         row[2].errorbar(places, mean, [(mean - low).clip(0), (high - mean).clip(0)], fmt="o", capsize=3, label=part)
     row[2].set(
-        title=f"{features}: mean and range of 20 starts", xlabel="k", xticks=range(len(SIZES)), xticklabels=SIZES
+        title=f"{features}: mean and range of {len(repeats(20))} starts",
+        xlabel="k",
+        xticks=range(len(SIZES)),
+        xticklabels=SIZES,
     )
     row[2].legend(fontsize=8)
     row[0].set_ylabel("Accuracy")

@@ -2,7 +2,7 @@
 
 import pandas as pd
 import torch
-from experiment_tools import output_folder, save, seeded
+from experiment_tools import output_folder, repeats, save, seeded
 from matplotlib.figure import Figure
 from sklearn.datasets import load_iris
 from sklearn.decomposition import PCA
@@ -18,7 +18,7 @@ runs = {
     (k, start, seed): rbf.kmeans(x, k, init=start, generator=seeded(seed))
     for k in range(1, 9)
     for start in STARTS
-    for seed in range(30)
+    for seed in repeats(30)
 }
 steps = pd.DataFrame(
     {"k": k, "start": start, "seed": seed, "step": step, "error": error / len(x)}

@@ -2,7 +2,7 @@
 
 import pandas as pd
 import torch
-from experiment_tools import accuracies, breast_cancer, fitted, output_folder, save, seeded
+from experiment_tools import accuracies, breast_cancer, fitted, output_folder, repeats, save, seeded
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -41,7 +41,7 @@ def penalties(spectrum: Axes, by_alpha: Axes) -> pd.DataFrame:
 
 def splits(scatter: Axes, histogram: Axes) -> pd.DataFrame:
     records = []
-    for state in range(200):
+    for state in repeats(200):
         split = breast_cancer(standardised=False, random_state=state)
         records.append(
             {"seed": state} | accuracies(fitted(*split[:2], best_centers(split[0]), GAMMAS["raw"], ALPHA), split)
@@ -51,7 +51,7 @@ def splits(scatter: Axes, histogram: Axes) -> pd.DataFrame:
     scatter.plot(scores["training"], scores["test"], ".", alpha=0.5)
     scatter.plot(scores["training"][42], scores["test"][42], "o", label="random_state = 42")
     scatter.axline(2 * (scores["test"].mean(),), slope=1, color="grey", linewidth=1)
-    scatter.set(title="2. Accuracy on 200 splits, raw features", xlabel="Training", ylabel="Test")
+    scatter.set(title=f"2. Accuracy on {len(scores)} splits, raw features", xlabel="Training", ylabel="Test")
     histogram.hist(gap, 20)
     histogram.axvline(gap[42], color="C1", label="random_state = 42")
     histogram.set(title="2. Test minus training accuracy", ylabel="Splits")
@@ -62,15 +62,21 @@ def splits(scatter: Axes, histogram: Axes) -> pd.DataFrame:
 
 def starts(by_size: Axes, by_error: Axes) -> pd.DataFrame:
     split, sizes, records = breast_cancer(standardised=True), [2, 3, K, 7, 50], []
+    seeds = repeats(100)
     for index, k in enumerate(sizes):
-        for seed in range(100):
+        for seed in seeds:
             clustering = rbf.kmeans(split[0], k, init="random", generator=seeded(seed))
             network = fitted(*split[:2], clustering.centers, GAMMAS["standardised"], ALPHA)
             records.append({"k": k, "seed": seed, "inertia": clustering.inertia.item()} | accuracies(network, split))
-        by_size.plot(index + torch.linspace(-0.3, 0.3, 100), [run["test"] for run in records[-100:]], "C0.", ms=3)
+        scores = [run["test"] for run in records[-len(seeds) :]]
+        by_size.plot(index + torch.linspace(-0.3, 0.3, len(seeds)), scores, "C0.", ms=3)
     runs = pd.DataFrame(records)
     by_size.set(
-        title="3. 100 starts, standardised", xlabel="k", ylabel="Test accuracy", xticks=range(5), xticklabels=sizes
+        title=f"3. {len(seeds)} starts, standardised",
+        xlabel="k",
+        ylabel="Test accuracy",
+        xticks=range(5),
+        xticklabels=sizes,
     )
     by_error.plot("inertia", "test", "o", data=runs[runs["k"] == K], alpha=0.3)
     by_error.set(title=f"3. Where k-means stopped, k = {K}", xlabel="Its error", ylabel="Test accuracy")

@@ -16,10 +16,19 @@ GRID = [1, 0.1, 0.01, 0.001, 0.0001]
 Split = tuple[Tensor, Tensor, Tensor, Tensor]  # x and y to train on, then x and y to test on
 
 
-def output_folder(description: str | None) -> Path:
+def _options(description: str | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("-o", "--output", type=Path, default=Path("build/experiments"), help="default: %(default)s")
-    folder = parser.parse_args().output
+    parser.add_argument("--quick", action="store_true", help="a quarter of the random starts and splits")
+    return parser.parse_args()
+
+
+def repeats(in_full: int) -> range:
+    return range(in_full // 4 if _options().quick else in_full)
+
+
+def output_folder(description: str | None) -> Path:
+    folder = _options(description).output
     folder.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)  # these problems are too small to share out
     return folder

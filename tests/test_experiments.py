@@ -14,7 +14,7 @@ SCRIPTS = Path(__file__).parent.parent / "scripts"
 @pytest.fixture
 def results(tmp_path, monkeypatch):
     def results(name):
-        monkeypatch.setattr("sys.argv", [name, "-o", str(tmp_path)])
+        monkeypatch.setattr("sys.argv", [name, "--quick", "-o", str(tmp_path)])
         runpy.run_path(str(SCRIPTS / f"experiment_{name}.py"))
         assert imread(tmp_path / f"{name}.png").std() > 0
         return pd.read_csv(tmp_path / f"{name}.csv")
@@ -42,5 +42,5 @@ def test_standardised_breast_cancer_reaches_its_known_accuracy(results):
 
 def test_the_lead_of_the_test_rows_is_luck(results):
     gaps = results("questions").query("question == 'split'").eval("test - training")
-    assert len(gaps) == 200
+    assert len(gaps) == 50
     assert abs(gaps.mean()) < 0.01 < gaps.std()

@@ -110,7 +110,8 @@ class RBFLayer(nn.Module):
     def gamma(self) -> Tensor:
         """The widths, exp(log_gamma). They stay positive and finite whatever an optimiser does."""
         dtype = self._working_dtype
-        return self.log_gamma.to(dtype).clamp(*_LOG_GAMMA_BOUNDS[dtype]).exp()
+        # hardtanh is clamp, which torch 2.11 cannot export to ONNX on a parameter in float64.
+        return nn.functional.hardtanh(self.log_gamma.to(dtype), *_LOG_GAMMA_BOUNDS[dtype]).exp()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:

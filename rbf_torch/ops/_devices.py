@@ -17,6 +17,9 @@ def solving_device(device: torch.device) -> torch.device:
 
 def without_autocast(device: torch.device) -> AbstractContextManager[object]:
     """Distances are differences of large products, which half precision would turn to noise."""
-    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
-        return torch.autocast(device.type, enabled=False)
+    # torch 2.11 cannot compile the question of whether a device has autocast.
+    kind = device.type
+    has_autocast = kind != "meta" if torch.compiler.is_compiling() else torch.amp.is_autocast_available(kind)
+    if has_autocast and torch.is_autocast_enabled(kind):
+        return torch.autocast(kind, enabled=False)
     return nullcontext()

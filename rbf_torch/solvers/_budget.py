@@ -38,7 +38,8 @@ class Job:
         return self.penalty == "kernel" and self.n_rows == self.n_centers
 
     def fits_directly(self) -> bool:
-        return self._direct_bytes() <= self._free()
+        # Asking the system takes as long as a small solve.
+        return self._direct_bytes() <= 2**19 or self._direct_bytes() <= self._free()
 
     def prefers_direct(self) -> bool:
         has_few_rows = self.n_rows is not None and self.n_rows <= _ROWS_TO_LEAVE_ONE_OUT

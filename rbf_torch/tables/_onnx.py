@@ -77,7 +77,7 @@ class _WholeModel(nn.Module):
 
     def __init__(self, model: "TableModel") -> None:
         super().__init__()
-        self.network, self.warp = copy.deepcopy(model.network).cpu(), copy.deepcopy(model.warp)
+        self.network, self.warp = copy.deepcopy(model.network).cpu(), model.warp and copy.deepcopy(model.warp).cpu()
         self.target, self.calibration = model.target, model.calibration or Calibration()
         inputs = [(column, *fields) for column, feature in enumerate(model.features) for fields in _inputs(feature)]
         by_field = torch.tensor(inputs, dtype=torch.float64).mT.clone()
@@ -100,7 +100,7 @@ class _WholeModel(nn.Module):
             turns = x / torch.where(self.periods > 0, self.periods, self.scales) + self.phases
             scaled = torch.where(self.periods > 0, ((turns - turns.floor()) * self.turn).sin(), scaled)
         x = torch.where(self.codes < 0, scaled, (x == self.codes).double())
-        outputs = _outputs(self.network, x if self.warp is None else _warped(self.warp.cpu(), x)).double()
+        outputs = _outputs(self.network, x if self.warp is None else _warped(self.warp, x)).double()
         if isinstance(self.target, Values):
             return outputs[:, 0] * self.to_units[0] + self.to_units[1]
         return outputs.argmax(1), self.calibration(outputs)

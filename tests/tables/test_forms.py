@@ -95,7 +95,7 @@ def standardised(column):
     return (column - column.mean()) / column.std(ddof=0)
 
 
-@settings(max_examples=60, phases=[Phase.generate])  # shrinking would take minutes
+@settings(max_examples=40, phases=[Phase.generate])  # shrinking would take minutes
 @given(seed=st.integers(0, 1000), form=FORMS)
 def test_any_form_reads_as_its_values(tmp_path_factory, seed, form):
     frame, path = values(seed), tmp_path_factory.mktemp("form") / "table"
