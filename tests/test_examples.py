@@ -48,6 +48,7 @@ def test_both_heads_learn_made_up_images(run, tmp_path):
     assert results["rbf", "AUROC, max activation"] > 0.9
 
 
+@pytest.mark.slow
 def test_learned_centres_bring_poisson_near_its_exact_solution(run):
     printed = run("poisson.py", "--points", 24, "--steps", 120)
     fixed, learned = map(float, re.findall(r"relative L2 (\S+)", printed))

@@ -33,12 +33,14 @@ def train(tmp_path, monkeypatch):
     return train
 
 
+@pytest.mark.slow
 def test_the_cpu_config_learns_the_digits(train):
     train("cpu.yaml")
     assert TableModel.load("digits.rbf").evaluate(bundled_table("digits"))["accuracy"] > 0.97
 
 
 @pytest.mark.parametrize("config", [name for name in CONFIGS if name not in ("cpu.yaml", "fashion_mnist.yaml")])
+@pytest.mark.slow
 def test_a_config_for_a_table_writes_a_model_file(train, config, device):
     train(config, f"{TABLE} --trainer.accelerator {device.type} --trainer.devices 1 --trainer.strategy auto")
     assert TableModel.load("model.rbf").evaluate(houses(200, 1))["rmse"] < 2000

@@ -102,6 +102,7 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(run, monkeypatch):
     assert "\\u0446" in Path("printed").read_text()
 
 
+@pytest.mark.slow
 def test_a_bundled_data_set(run):
     held_out = json.loads(run("fit --dataset iris --json").out)["held_out"]
     assert held_out["network"] >= 0.9

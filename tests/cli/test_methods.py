@@ -15,6 +15,7 @@ def rmse_on_new_rows(run):
 
 
 @pytest.mark.parametrize("method", ["gradient", "hybrid"])
+@pytest.mark.slow
 def test_a_method_comes_near_the_noise_repeats_and_leaves_one_file(run, device, method):
     flags = f"--method {method} --centers 12 --device {device} --json" + " --epochs 60" * (method == "gradient")
     summary = json.loads(run(f"{FIT} {flags}").out)
@@ -25,6 +26,7 @@ def test_a_method_comes_near_the_noise_repeats_and_leaves_one_file(run, device, 
     assert {path.name for path in Path().iterdir()} == {"train.csv", "test.csv", "model", "model2"}
 
 
+@pytest.mark.slow
 def test_the_default_tries_every_method(run, device):
     outcome = run(f"{FIT} --device {device}")
     assert all(f" {method}, " in outcome.err for method in ["ridge", "hybrid", "gradient"])
@@ -52,6 +54,7 @@ def test_ctrl_c_keeps_the_best_model_so_far(run, ctrl_c_in_training, method):
     assert rmse_on_new_rows(run) < 3000  # the target's own spread is 15,000
 
 
+@pytest.mark.slow
 def test_an_unfinished_model_goes_beside_an_old_one(run, ctrl_c_in_training):
     Path("model").write_text("old")
     assert "in model.interrupted. model is as it was." in run(f"{FIT} --centers 16").err

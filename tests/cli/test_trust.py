@@ -141,6 +141,7 @@ def test_the_report_stands_alone_keeps_text_as_text_and_finds_the_useless_column
     ("rows", "flags", "pictures"),
     [(300, "--drop age --drop town", 3), (5, "", 2), (100, "--drop age --drop area --similarity edit", 3)],
 )
+@pytest.mark.slow
 def test_a_report_is_made_of_one_column_few_rows_and_strings(run, rows, flags, pictures):
     houses(rows, 0).to_csv("train.csv", index=False)
     assert run(f"{FIT} {flags} --report r.html").code == 0

@@ -28,6 +28,7 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_a_search_in_two_processes_and_its_memory_mapped_copy(tmp_path):
     frame = pd.DataFrame(X, columns=list("abcd"))
     steps = StandardScaler(), RBFFeatures(12, random_state=0), RBFClassifier(8, random_state=0)

@@ -73,6 +73,7 @@ def test_what_is_no_gaussian_svm_is_refused(svm, message):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_every_head_gives_calibrated_probabilities(device, options):
     random = np.random.default_rng(0)
     x = random.normal(size=(21_500, 2))

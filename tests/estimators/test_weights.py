@@ -22,6 +22,7 @@ def random():
     ],
     ids=lambda options: options["method"],
 )
+@pytest.mark.slow
 def test_whole_weights_are_repeated_rows_in_any_order(device, random, options):
     x, counts = random.normal(size=(80, 3)), random.integers(4, size=80)
     order = random.permutation(np.arange(80).repeat(counts))

@@ -48,6 +48,7 @@ def test_many_rows_are_validated_on_a_part_and_refitted_on_all(device):
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
+@pytest.mark.slow
 def test_the_default_search_matches_tuned_kernel_ridge_at_any_scale(device, dtype, scale):
     x, y = wave(2400, device, frequency=6.0)
     chosen = select((scale * x[:400]).to(dtype), y[:400], generator=seeded())

@@ -112,6 +112,7 @@ def test_compile_as_one_graph(model):
     assert_values_and_gradients(compiled(model), model, rows_for(model, 7))
 
 
+@pytest.mark.slow
 def test_compile_with_inductor(device):
     model = scrambled(RBFNetwork(RBFLayer(3, 5), 2, bias=False), device)
     assert_values_and_gradients(compiled(model, "inductor"), model, rows_for(model, 7))
@@ -143,6 +144,7 @@ class HiddenClamps(nn.Module):
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("convert", [lambda model, x: compiled(model), exported, in_onnxruntime, torch.jit.trace])
+@pytest.mark.slow
 def test_clamps_survive(convert):
     mu = 5 * torch.randn(40, 3)
     far = mu[mu[:, 0].argmax()] + torch.tensor([25.0, 0, 0])
@@ -157,6 +159,7 @@ def test_clamps_survive(convert):
 
 
 @pytest.mark.parametrize("basis", ["gaussian", "matern52"])
+@pytest.mark.slow
 def test_curvature_at_the_centres_survives_export_and_compile(basis):
     mu = torch.randn(6, 3)
     layer = RBFLayer.from_centers(mu, basis=basis)

@@ -17,6 +17,7 @@ def predict(result, x):
     return result.network.predict(x if result.warp is None else result.warp.transform(x))
 
 
+@pytest.mark.slow
 def test_learned_widths_win_where_most_columns_are_noise(device):
     x = torch.randn(2300, 12)
     y = (2 * x[:, 0]).sin() * x[:, 1].tanh() + 0.05 * torch.randn(2300)
@@ -29,12 +30,14 @@ def test_learned_widths_win_where_most_columns_are_noise(device):
     )
 
 
+@pytest.mark.slow
 def test_pure_noise_is_not_learned(device):
     x, y = torch.randn(2200, 5), torch.randn(2200)
     result, _ = fit(x[:200], y[:200], n_centers=32, device=str(device))
     assert predict(result, x[200:]).std() < 0.35
 
 
+@pytest.mark.slow
 def test_many_rows_are_validated_on_one_split_and_the_winner_is_no_worse_than_ridge(device):
     x = torch.randn(6500, 2)
     labels = ((3 * x[:, 0]).sin() > x[:, 1]).long()
@@ -47,6 +50,7 @@ def test_many_rows_are_validated_on_one_split_and_the_winner_is_no_worse_than_ri
 @pytest.mark.parametrize(
     ("method", "n_rows"), [("auto", 2), ("auto", 60), ("gradient", 2), ("hybrid", 2), ("hybrid", 10)]
 )
+@pytest.mark.slow
 def test_tiny_tables_of_repeated_rows_fit(method, n_rows):
     x, labels = (torch.arange(n_rows) % 2).double()[:, None], torch.arange(n_rows) % 2
     result = recipe.fit(x, labels, recipe.Settings(method=method), n_classes=2)

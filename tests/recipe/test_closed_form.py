@@ -31,6 +31,7 @@ def test_the_network_is_ridge_on_all_rows(device):
     assert result.network.predict(x)[:, 0].numpy() == pytest.approx(Ridge(0.1).fit(z, y).predict(z))
 
 
+@pytest.mark.slow
 def test_a_table_wider_than_long_gets_its_linear_baseline(device):
     y = torch.randn(50)
     x = y[:, None] + torch.randn(50, 60_000)

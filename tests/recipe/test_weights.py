@@ -73,6 +73,7 @@ def test_a_smoothed_interpolant_comes_nearer_to_heavy_rows(device, table):
 
 
 @pytest.mark.parametrize("method", OPTIONS)
+@pytest.mark.slow
 def test_light_rows_mislead_neither_the_fit_nor_the_score(device, method):
     x = torch.rand(300, 1, dtype=torch.float64)
     y, is_wrong = torch.cat([x, -x], 1), torch.arange(300) % 3 == 0

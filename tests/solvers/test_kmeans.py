@@ -160,6 +160,7 @@ def test_cosine_groups_by_direction_and_survives_a_zero_row(device):
     assert result.inertia.item() == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_more_rows_than_multinomial_takes(device):
     x = torch.zeros(2**24 + 1, 1, device=device)
     x[1], x[-1] = 1, 1e4

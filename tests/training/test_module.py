@@ -47,6 +47,7 @@ def test_a_plain_trainer_and_loader_learn_a_function(trainer, precision):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.slow
 def test_descent_on_beta_alone_converges_to_the_closed_form(trainer, weighted):
     x = torch.randn(200, 2, dtype=torch.float64)
     y = torch.stack([(2 * x[:, 0]).sin(), x[:, 1] + 1], 1)
