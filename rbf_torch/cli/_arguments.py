@@ -16,7 +16,7 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # Abbreviated flags are off, because each new flag could break a script that used one.
         super().__init__(allow_abbrev=False, **options)
-        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes -1e-3 for a flag
+        self._negative_number_matcher = re.compile(r"-\.?\d|-[Ii]nf")  # argparse takes -1e-3 for a flag
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
@@ -113,6 +113,8 @@ def parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("--no-novelty", action="store_true", help="leave out the column novelty")
     predict.add_argument("--explain", action="store_true", help="add the three centres that contribute most")
+    for user_of_targets in (fit, compare, evaluate):
+        user_of_targets.add_argument("--as-is", action="store_true", help="take subtotals and wild cells for data")
     for reporter in (fit, evaluate):
         reporter.add_argument("--json", action="store_true", help="print the result as JSON")
     return root

@@ -1,11 +1,12 @@
 """The table that fit and compare work on, and how it was read."""
 
 from argparse import Namespace
+from typing import Any
 
 from rbf_torch import ops
 from rbf_torch.cli._passes import Passes
 from rbf_torch.cli._terminal import listed, note
-from rbf_torch.tables import Classes, DateColumn, NumberColumn, PreparedTable, Reading, TextColumn, open_table
+from rbf_torch.tables import Classes, PreparedTable, Reading, TextColumn, open_table
 
 _MOST_LISTED = 40
 
@@ -18,6 +19,7 @@ def reading_of(options: Namespace) -> Reading:
         date_order=options.date_order,
         missing=options.missing,
         types=dict(getattr(options, "type", ())),
+        as_is=getattr(options, "as_is", False),
     )
 
 
@@ -71,7 +73,5 @@ def note_skipped(n_rows: int) -> None:
     note(f"Skipped {n_rows:,} row(s) with no target.")
 
 
-def _details(table: PreparedTable, feature: object) -> str:
-    if isinstance(feature, TextColumn):
-        return f"{feature.width} categories"
-    return table.remarks.get(feature.name, "") if isinstance(feature, NumberColumn | DateColumn) else ""
+def _details(table: PreparedTable, feature: Any) -> str:
+    return table.remarks.get(feature.name, f"{feature.width} categories" if isinstance(feature, TextColumn) else "")

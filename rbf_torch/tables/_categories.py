@@ -1,24 +1,27 @@
 """The categories or classes in a column, where one may have several spellings."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
 from rbf_torch.errors import warn
-from rbf_torch.tables._cells import GAPS, category_key, distinct, loose_key
+from rbf_torch.tables._cells import GAPS, TRUTHS, are_truths, category_key, distinct, loose_key
 
 
 def counted(column: pd.Series, *, exact: bool = False) -> Counter[str]:
     """The rows of each category, under its commonest spelling. Gaps are "". With `exact`, case and marks count."""
     codes, texts = distinct(column)
-    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    groups: dict[Hashable, Counter[str]] = defaultdict(Counter)
     exact = exact or are_signs(texts)
+    key = category_key if exact else _value if are_truths(texts) else loose_key
     for text, count in zip(texts.tolist(), np.bincount(codes, minlength=len(texts)).tolist(), strict=True):
         if count:
-            groups[category_key(text) if exact else loose_key(text)][text] += count
-    return Counter({key and group.most_common(1)[0][0]: group.total() for key, group in groups.items()})
+            groups[key(text)][text] += count
+    return Counter({"" if key == "" else group.most_common(1)[0][0]: group.total() for key, group in groups.items()})
 
 
 def are_signs(texts: pd.Series) -> bool:
@@ -40,10 +43,25 @@ def warn_of_merged(column: pd.Series, categories: Sequence[str]) -> None:
 
 
 def numbers_among(categories: Sequence[str], column: pd.Series) -> np.ndarray:
-    """Each cell's place among the categories, or −1. A category that is spelled just so comes first."""
+    """Each cell's place among the categories, or −1: by its spelling, or else loosely, or else by its value."""
+
+    def by(key: Callable[[str], Hashable]) -> dict[Hashable, int]:
+        alike = Counter(map(key, categories))
+        return {found: number for number, found in enumerate(map(key, categories)) if alike[found] == 1}
+
     exact = {category_key(category): number for number, category in enumerate(categories)}
-    alike = Counter(map(loose_key, categories))
-    loose = {key: number for number, key in enumerate(map(loose_key, categories)) if alike[key] == 1}
+    loose, by_value = by(loose_key), by(_value)
     loose = dict.fromkeys(GAPS, loose.get("", -1)) | loose
+
+    def number(text: str) -> int:
+        found = exact.get(category_key(text), loose.get(loose_key(text)))
+        return by_value.get(_value(text), -1) if found is None else found
+
     codes, texts = distinct(column)
-    return np.array([exact.get(category_key(text), loose.get(loose_key(text), -1)) for text in texts.tolist()])[codes]
+    return np.array([*map(number, texts.tolist())])[codes]
+
+
+def _value(text: str) -> Decimal | str:
+    """One for True and 1, and for 007 and 7, since programs turn each into the other."""
+    key = TRUTHS.get(key := loose_key(text), key)
+    return Decimal(key) if len(key) < 19 and re.fullmatch(r"[-+]?\d*\.?\d+", key) else key

@@ -15,10 +15,12 @@ from rbf_torch.errors import InputError
 
 SURE_GAPS = frozenset({"", "?", "n/a", "#n/a"})  # among words too, in any case
 GAPS = SURE_GAPS | {"-", "–", "—", "na", "nan", "nat", "null", "none"}  # among numbers and dates
+TRUTHS = {"false": "0", "true": "1"}  # as other programs write them
 _GAPS, _NO_TEXT = (pa.array(texts, pa.large_string()) for texts in (sorted(GAPS), [""]))
 _WHOLE_NUMBER = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0*|,00?)?")
 _STRAIGHT = str.maketrans("‘’“”–—", "''\"\"--")
 _CELLS_TO_JUDGE = 1_000
+_WITHOUT_HEADER = " (not counting the header)"
 
 
 class Source(ABC):
@@ -34,7 +36,15 @@ class Source(ABC):
 
 def place(column: pd.Series, position: int) -> str:
     source, row = column.index.name, int(column.index[position])
-    return source.place(row) if isinstance(source, Source) else f"row {row + 1} (not counting the header)"
+    return source.place(row) if isinstance(source, Source) else f"row {row + 1}{_WITHOUT_HEADER}"
+
+
+def places(column: pd.Series, positions: Sequence[int] | np.ndarray, most: int = 12) -> str:
+    """Such as "line 7, line 9 of houses.csv". Finding a line is slow, so it names only the first few."""
+    found = [place(column, position) for position in positions[:most]]
+    file = "".join(found[-1].partition(" of ")[1:]) or _WITHOUT_HEADER
+    more = f", and {len(positions) - len(found):,} more" * (len(positions) > len(found))
+    return ", ".join([*(text.removesuffix(file) for text in found[:-1]), found[-1]]) + more
 
 
 def bad_cell(column: pd.Series, is_bad: np.ndarray, holds: str, fix: str) -> InputError:
@@ -97,6 +107,11 @@ def loose_key(cell: str) -> str:
 
 def are_gaps(texts: pd.Series) -> np.ndarray:
     return pc.is_in(pc.utf8_lower(as_arrow(texts)), _GAPS).to_numpy(False)
+
+
+def are_truths(texts: pd.Series) -> bool:
+    """Whether these distinct cells are all True, False, 1, 0 or gaps."""
+    return all(loose_key(text) in GAPS or loose_key(text) in (*TRUTHS, *TRUTHS.values()) for text in texts)
 
 
 def is_gap(column: pd.Series) -> np.ndarray:

@@ -7,17 +7,23 @@ import numpy as np
 import pandas as pd
 
 from rbf_torch.errors import InputError, warn
+from rbf_torch.tables._categories import counted
 from rbf_torch.tables._cells import coded, place
-from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, StringColumn
+from rbf_torch.tables._dates import holds_compact_dates
+from rbf_torch.tables._durations import holds_durations
+from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, StringColumn, TextColumn
 from rbf_torch.tables._limits import MOST_COLUMNS, MOST_INPUTS
 from rbf_torch.tables._meaning import UNIQUE_TEXT, feature_for, kind_of
 from rbf_torch.tables._names import required
 from rbf_torch.tables._notation import Habits, Notation
 from rbf_torch.tables._numbers import holds_numbers
 from rbf_torch.tables._target import Target, Values, has_target, require_task, target_for
+from rbf_torch.tables._wild import are_beyond, limits_of, warn_of_wild
 
+AS_DIGITS = "as in 20240131"
 _FEWEST_ROWS_TO_CODE = 10_000
 _FEWEST_TO_SEE_SHARES = _FEWEST_TO_SEE_A_TOTAL = 10
+_MOST_WILD_TARGETS = 0.1  # of the rows
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,8 @@ class Columns:
     features: list[Feature]
     target: Target
     left_out: dict[str, str]  # the reason for each column
-    rows: pd.DataFrame  # those that have a target, converted
+    rows: pd.DataFrame  # those that are fitted, converted
+    n_without_target: int
 
     @property
     def n_inputs(self) -> int:
@@ -57,7 +64,7 @@ def decide(
         frame = frame.assign(**{name: coded(frame[name]) for name in texts if frame[name].iloc[:1000].nunique() < 500})
 
     typed_as = given.get(target)
-    is_numeric = holds_numbers(frame[target]) if typed_as is None else typed_as == "number"
+    is_numeric = typed_as == "number" if typed_as else holds_numbers(frame[target]) or holds_durations(frame[target])
     require_task(frame[target], task, typed_as)
     is_numeric |= task == Values.kind
     known = has_target(frame[target], is_numeric, exact=typed_as == "exact")
@@ -67,17 +74,21 @@ def decide(
     kinds = {name: given.get(name) or ("text" if strings else kind_of(typed[name])) for name in names}
     numbers, dates = ([name for name in names if kinds[name] == kind] for kind in ("number", "date"))
     rows = notation.converted(typed, numbers + [target] * (is_numeric and task != "classification"), dates)
+    notation.remarks |= {name: AS_DIGITS for name in dates if name not in given and holds_compact_dates(typed[name])}
     if is_numeric and task != "classification" and _ends_in_its_total(rows[target]):
         warn(f"Column {target!r} ends in its own total, at {place(rows[target], -1)}. That row is skipped.", depth=3)
         typed, rows = typed.iloc[:-1], rows.iloc[:-1]
     outputs = target_for(typed[target], rows[target], task, is_numeric, exact=typed_as == "exact")
     if not isinstance(outputs, Values):
         rows = rows.assign(**{target: typed[target]})
+    elif not notation.reading.as_is and (are_wild := _wild_targets(rows[target])).any():
+        rows = rows[~are_wild]
+        outputs = target_for(typed[target], rows[target], Values.kind, is_numeric, exact=False)
 
     def meaning(name: str, is_given: bool) -> Feature | str:
         if strings and rows[name].notna().any():
             return StringColumn(name)
-        return feature_for(rows[name], kinds[name], is_given=is_given, share=share)
+        return feature_for(rows[name], kinds[name], is_given=is_given, share=share, as_is=notation.reading.as_is)
 
     meanings = {name: meaning(name, name in given) for name in names}
     if all(isinstance(found, str) for found in meanings.values()):  # then a counter is what y is a function of
@@ -86,7 +97,11 @@ def decide(
     left_out = {name: found for name, found in meanings.items() if isinstance(found, str)}
     # A separator at the end of each line makes no column.
     left_out = {name: why for name, why in left_out.items() if why != "empty" or not name.startswith("Unnamed: ")}
-    columns = Columns(features, outputs, left_out, rows)
+    for feature in features:
+        if isinstance(feature, TextColumn) and feature.has_others:
+            n_categories = len(counted(rows[feature.name], exact=kinds[feature.name] == "exact"))
+            notation.remarks[feature.name] = f"the commonest {feature.width} of {n_categories:,} categories"
+    columns = Columns(features, outputs, left_out, rows, int((~known).sum()))
     _require_usable(columns, strings)
     return columns
 
@@ -101,30 +116,40 @@ def conformed(frame: pd.DataFrame, columns: Sequence[Feature | Target], notation
     frame = notation.converted(frame, [column.name for column in numbers], dates, clocks)
     for column in numbers if notation.usual else ():
         has_signs, had_signs = column.name in notation.percent, column.name in (notation.usual or Habits()).percent
-        if has_signs != had_signs:
+        if has_signs != had_signs and frame[column.name].notna().any():
             if column.name not in notation.factors:
-                notation.factors[column.name] = (_to_shares if has_signs else _to_percent)(frame[column.name], column)
+                notation.factors[column.name] = _percent_factor(frame[column.name].dropna(), column, has_signs)
             frame[column.name] = frame[column.name] * notation.factors[column.name]
     return frame
 
 
-def _to_shares(values: pd.Series, column: NumberColumn | Values) -> float:
-    """A model that saw no percent signs may have seen 15 or 0.15 for 15%. The sizes that it saw show which."""
-    as_typed, as_share = np.abs(values.median() / np.array([1, 100]) - column.mean) / column.scale
-    if not (as_typed > 5 and as_share < 3):
-        return 1
-    warn(f"The model saw shares in column {column.name!r}, so 15% is read as 0.15.", depth=4)
-    return 0.01
+def _percent_factor(values: pd.Series, column: NumberColumn | Values, has_signs: bool) -> float:
+    """Either the model or these values have percent signs. The other may write 15 or 0.15, which sizes show."""
+    factors = np.array([1, 0.01 if has_signs else 100])
+    readings = factors[:, None] * values.to_numpy(float)
+    if len(values) >= _FEWEST_TO_SEE_SHARES and values.any():
+        misfits = np.abs(np.log(np.sqrt(np.square(readings).mean(1)) / np.hypot(column.mean, column.scale)))
+        possible = factors[[misfits.argmin()]]
+    else:
+        possible = factors[np.abs(readings - column.mean).max(1) < 5 * column.scale]
+    saw = f"The model saw {'no ' * has_signs}percent signs in column {column.name!r}"
+    typed, same, other = ("15%", "15", "0.15") if has_signs else ("0.15", "0.15%", "15%")
+    if len(possible) == 2 and values.any():
+        warn(f"{saw}, and {typed} is read as {same}. If it means {other}, write that.", depth=4)
+    elif 1 not in possible and len(possible):
+        warn(f"{saw}, so {typed} is read as {other}.", depth=4)
+        return float(possible[0])
+    return 1
 
 
-def _to_percent(values: pd.Series, column: NumberColumn | Values) -> float:
-    """The model saw percent signs, and these values have none."""
-    if not (0 < values.abs().max() <= 1.5 and abs(column.mean) + column.scale > 10):
-        return 1
-    is_sure = values.count() >= _FEWEST_TO_SEE_SHARES
-    reading = "so 0.15 is read as 15%" if is_sure else "and 0.15 is read as 0.15%. If it means 15%, write that"
-    warn(f"The model saw percent signs in column {column.name!r}, {reading}.", depth=4)
-    return 100 if is_sure else 1
+def _wild_targets(column: pd.Series) -> np.ndarray:
+    """The rows to leave out. Many rows with such a target may well be right, so those stay."""
+    values = column.to_numpy(float)
+    are_wild = are_beyond(values, limits_of(values))
+    are_few = bool(are_wild.sum() <= max(_MOST_WILD_TARGETS * len(values), 1))
+    if are_wild.any():
+        warn_of_wild(column, are_wild, "Such a row is left out" if are_few else "So many rows are fitted as they are")
+    return are_wild & are_few
 
 
 def _ends_in_its_total(column: pd.Series) -> bool:

@@ -11,7 +11,9 @@ import torch
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import Intervals, calibrate
 from rbf_torch.tables._cells import category_key
+from rbf_torch.tables._columns import AS_DIGITS
 from rbf_torch.tables._model import TableModel
+from rbf_torch.tables._notation import IN_SECONDS
 from rbf_torch.tables._numbers import is_number
 from rbf_torch.tables._prepare import PreparedTable, open_table
 from rbf_torch.tables._reading import Reading
@@ -19,6 +21,8 @@ from rbf_torch.tables._shards import Shards
 from rbf_torch.training import RBFModule, TensorDataModule
 
 State = Mapping[str, Any] | None  # the data module's part of a checkpoint
+
+_FORMAT = 3
 
 
 class TableDataModule(TensorDataModule):
@@ -34,9 +38,9 @@ class TableDataModule(TensorDataModule):
         batch_size: Rows in a batch, on each device.
         validation_share: The share of the rows that is held out at random.
         seed: Fixes the split and the shuffles.
-        encoding, sheet, decimal, date_order, missing, types: As `Reading` takes them.
-        checkpoint: One that the table is for. If it is from before tables had dates and identifiers, the table
-            is read as it was then. It is needed only to build a new `RBFModule` from `in_features`.
+        encoding, sheet, decimal, date_order, missing, types, as_is: As `Reading` takes them.
+        checkpoint: One that the table is for. If an earlier release wrote it, the table is read as it was
+            then. It is needed only to build a new `RBFModule` from `in_features`.
 
     Attributes:
         in_features, out_features, task: What an `RBFModule` for this table needs.
@@ -60,6 +64,7 @@ class TableDataModule(TensorDataModule):
         date_order: str | None = None,
         missing: Sequence[str | int | float] | str | int | float = (),
         types: Mapping[str | int, str] | None = None,
+        as_is: bool = False,
         checkpoint: str | None = None,
     ) -> None:
         # YAML reads a name such as 2015 as a number.
@@ -72,18 +77,19 @@ class TableDataModule(TensorDataModule):
             date_order=date_order,
             missing=missing,  # type: ignore[arg-type]
             types={str(name): kind for name, kind in (types or {}).items()},
+            as_is=as_is,
         )
         self._path, self._header, self._drop, self._reading = table, header, names, reading
         self._open = partial(open_table, table, target, dataset=dataset, task=task, header=header)
-        earlier = self._read_as_format_1(_stored_state(checkpoint)) if checkpoint else None
-        self._set_table(earlier or self._open(drop=names, reading=reading), is_format_1=earlier is not None)
+        earlier = self._read_as_then(_stored_state(checkpoint)) if checkpoint else None
+        self._set_table(*earlier or (self._open(drop=names, reading=reading), _FORMAT))
         super().__init__(
             self.table.x, self.table.y, batch_size=batch_size, validation_share=validation_share, seed=seed
         )
 
     def state_dict(self) -> dict[str, Any]:
-        # A run that went on from format 1 stays in it, so that its own checkpoints are read the same way.
-        return {"columns": _columns_of(self.table)} | ({} if self._is_format_1 else {"format": 2})
+        # A run that went on from an earlier format stays in it, so that its own checkpoints are read the same way.
+        return {"columns": _columns_of(self.table)} | ({} if self._format == 1 else {"format": self._format})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if not self._follow(state_dict):
@@ -109,31 +115,49 @@ class TableDataModule(TensorDataModule):
         return replace(model, intervals=Intervals.fit(outputs[:, 0] - y))
 
     def _follow(self, state: State) -> bool:
-        """Whether the table has the state's columns, if need be after it is read again as format 1 read it."""
-        if not _has_columns(self.table, state) and (earlier := self._read_as_format_1(state)):
-            self._set_table(earlier, is_format_1=True)
-            self._hold(earlier.x, earlier.y)
+        """Whether the table has the state's columns, if need be after it is read again as its release read it."""
+        is_settled = self._format < _FORMAT and _has_columns(self.table, state)
+        if not is_settled and (earlier := self._read_as_then(state)):
+            self._set_table(*earlier)
+            self._hold(self.table.x, self.table.y)
         return _has_columns(self.table, state)
 
-    def _set_table(self, table: PreparedTable, *, is_format_1: bool) -> None:
-        self.table, self._is_format_1 = table, is_format_1
+    def _set_table(self, table: PreparedTable, state_format: int) -> None:
+        self.table, self._format = table, state_format
         self.in_features, self.out_features, self.task = table.x.shape[1], table.target.width, table.target.kind
 
-    def _read_as_format_1(self, state: State) -> PreparedTable | None:
-        """The table with no dates, identifiers or merged spellings, if that gives the columns of such a state."""
-        if not state or "format" in state or self._path is None:
+    def _read_as_then(self, state: State) -> tuple[PreparedTable, int] | None:
+        """The table and the format of an earlier release's state, whose weights are for the scales of that time."""
+        if not state or state.get("format", 1) >= _FORMAT:
             return None
-        types = {name: "exact" if categories else "number" for name, *categories in state["columns"]}
-        target, *labels = state["columns"][-1]
-        if all(map(is_number, labels)):  # classes that are numbers have their own order, and their own gaps
-            types[target] = "number"
+        state_format, reading = state.get("format", 1), replace(self._reading, as_is=True)
+        read = self._read_as_format_1 if state_format == 1 and self._path else self._read_as_format_2
         try:
-            names = Shards(self._path, [target] if self._header else None, self._reading).columns
-            unused = [name for name in names if name not in types]
-            table = self._open(drop=self._drop + unused, reading=replace(self._reading, types=types))
+            table = read({name: categories for name, *categories in state["columns"]}, reading)
         except InputError:  # it is another table
             return None
-        return table if _has_columns(table, state) else None
+        return (table, state_format) if _has_columns(table, state) else None
+
+    def _read_as_format_1(self, columns: Mapping[str, list[str]], reading: Reading) -> PreparedTable:
+        """With no dates, identifiers or merged spellings."""
+        types = {name: "exact" if categories else "number" for name, categories in columns.items()}
+        *_, target = columns
+        if all(map(is_number, columns[target])):  # classes that are numbers have their own order, and their own gaps
+            types[target] = "number"
+        names = Shards(str(self._path), [target] if self._header else None, reading).columns
+        unused = [name for name in names if name not in types]
+        return self._open(drop=self._drop + unused, reading=replace(reading, types=types))
+
+    def _read_as_format_2(self, columns: Mapping[str, list[str]], reading: Reading) -> PreparedTable:
+        """With no durations in text, and with 20240131 as a number."""
+        table = self._open(drop=self._drop, reading=reading)
+        numbers = [feature.name for feature in table.features if feature.kind == "number"]
+        unused = [name for name in numbers if name not in columns and table.remarks.get(name) == IN_SECONDS]
+        types = {name: "text" for name in numbers if columns.get(name)}
+        types |= {name: "number" for name, remark in table.remarks.items() if remark == AS_DIGITS}
+        if not (unused or types):
+            return table
+        return self._open(drop=self._drop + unused, reading=replace(reading, types={**reading.types, **types}))
 
 
 def _stored_state(checkpoint: str) -> State:

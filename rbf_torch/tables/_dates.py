@@ -16,19 +16,32 @@ _MONTH = r"(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|
 # A year of two digits needs slashes or full places beside it, or a version such as 1.2.10 would be a date.
 _NUMERIC = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}[-/]\d\d|(?:\d\d?(?:[-/]|\. ?))?\d\d?(?:[-/]|\. ?)\d{4}|\d\d?/\d\d?/\d\d"
 _DATE = rf"{_NUMERIC}|\d\d[-.]\d\d[-.]\d\d|[12]\d{{7}}|.*[A-Za-z]{{3}}.*"
+_RESPELLED = [
+    (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日号일] ?(?:\(.{1,3}\))? ?", r"\1/\2/\3 "),
+    (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월]$", r"\1/\2/1"),
+    (r"(\d\d?)[時时시] ?(\d\d)[分분]$", r"\1:\2"),
+    (r"^([12]\d{7})T?(\d\d)(\d\d)(\d\d)$", r"\1 \2:\3:\4"),
+    (r"(^[12]\d{7})\.0$| $", r"\1"),  # beside a gap, whole numbers have become floats
+]
+_SERIAL_1970 = 25_569  # spreadsheets count days from 30 December 1899
 _CLEAR_FORMATS = ["%Y %m %d", "%Y %m", "%m %Y"]
 _CLEAR_FORMATS += ["%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y"]
 _ORDERED_FORMATS = {"dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"], "ymd": ["%y %m %d"]}
 _CLOCK_FORMATS = [f"%Y-%m-%d {clock}" for clock in ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p")]
-_HINT = re.compile(rf"{_MONTH}\W*\d|\d[-/.:] ?\d|\d{{8}}")
+_HINT = re.compile(rf"{_MONTH}\W*\d|\d[-/.:年년] ?\d|\d{{8}}")
 _FEW = 10
 _YEAR_2050, _CENTURY = 29_220, 36_525  # days. A year of two digits is from 1950 to 2049
 
 
 class Dates:
-    """The distinct cells of a column, read in each order of day, month and year. A time alone is on day 0."""
+    """The distinct cells of a column, read in each order of day, month and year. A time alone is on day 0.
 
-    def __init__(self, column: pd.Series, *, is_clock: bool = False) -> None:
+    Only a column that `is_known` to hold dates may have a spreadsheet's serial numbers, as any number could be one.
+    """
+
+    def __init__(self, column: pd.Series, *, is_clock: bool = False, is_known: bool = False) -> None:
+        if is_clock and pd.api.types.is_timedelta64_dtype(column):
+            column = column + pd.Timestamp(0)
         if pd.api.types.is_datetime64_any_dtype(column):
             self._codes, self._gaps = np.arange(len(column)), column.isna().to_numpy()
             self._days = dict.fromkeys(_ORDERED_FORMATS, _as_days(column, None))
@@ -36,6 +49,8 @@ class Dates:
         self._codes, texts = _cells.distinct(column)
         self._gaps = _cells.are_gaps(texts)
         iso = _as_days(texts.where(texts.str.match(r"\d{4}-\d\d-\d\d").to_numpy(bool)), "ISO8601")
+        if is_known and np.isnan(iso[~self._gaps]).any():
+            iso = np.where(np.isnan(iso), _serial_days(texts, is_clock), iso)
         self._days = {order: iso.copy() for order in _ORDERED_FORMATS}
         if (others := np.isnan(iso) & ~self._gaps).any():
             for order, days in _spelled(texts[others], is_clock).items():
@@ -79,12 +94,34 @@ def holds_dates(column: pd.Series) -> bool:
     return sample[words].nunique() <= max(1, sample.nunique() / 10) and words.mean() < 0.5
 
 
+def holds_compact_dates(column: pd.Series) -> bool:
+    """Whether a column of numbers is all dates such as 20240131. Of other numbers in that range, one in 27 is one."""
+    if _cells.has_number_dtype(column) and (column.iloc[:10].astype(float) < 19e6).any():
+        return False
+    cells = _cells.some_filled(column).tolist()
+    if len(set(cells)) < 2 or not all(re.fullmatch(r"(19|20)\d{6}(\.0)?", str(cell).strip()) for cell in cells):
+        return False
+    return not Dates(pd.Series(cells, dtype=object)).are_words(None).any()
+
+
 def as_moments(days: np.ndarray) -> np.ndarray:
     return _EPOCH + np.round(days * 86_400e6).astype("timedelta64[us]")
 
 
+def _serial_days(texts: pd.Series, is_clock: bool) -> np.ndarray:
+    """Smaller numbers are more likely years, and larger ones digits of a date. The last is 31 December 9999."""
+    are_serial = texts.str.fullmatch(r"(0|[3-9]\d{3}|[1-9]\d{4}|2958465)([.,]\d+)?").to_numpy(bool)
+    serials = np.full(len(texts), np.nan)
+    serials[are_serial] = texts[are_serial].str.replace(",", ".").astype(float)
+    if is_clock or (serials % 1 > 0)[serials < 1].any():
+        return np.where(serials < 1, serials, np.nan)
+    return np.where(serials < 1, np.nan, serials - _SERIAL_1970)
+
+
 def _spelled(texts: pd.Series, is_clock: bool) -> dict[str, np.ndarray]:
     texts = texts.str.normalize("NFKC").str.replace(_WEEKDAY, "", regex=True)
+    for pattern, plain in _RESPELLED:
+        texts = texts.str.replace(pattern, plain, regex=True)
     dates = texts.str.replace(rf"(?:,? +|T){_CLOCK}{_ZONE}$", "", regex=True)
     clocks = texts.str.replace(rf"^.*?(?:,? +|T)({_CLOCK}{_ZONE})$", r"\1", regex=True).where(dates != texts, "0:00")
     times = _times(clocks)

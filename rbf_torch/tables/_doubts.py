@@ -8,15 +8,20 @@ import pandas as pd
 from torch import Tensor
 
 from rbf_torch.errors import warn
-from rbf_torch.tables._features import Feature, NumberColumn, TextColumn, spans
+from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, TextColumn, n_gaps, spans
+from rbf_torch.tables._notation import Habits
+from rbf_torch.tables._wild import are_beyond, wild_cells
 
 _MANY = 0.15  # of the rows
 _ROWS_TO_JUDGE_UNITS = 4_096
+_WILD = 100  # standard deviations
+_UNKNOWN_SHARE_OF_GAPS = 0.3  # for a model that does not remember its own
 
 
 class Doubts:
-    def __init__(self, features: Sequence[Feature]) -> None:
-        self._features = features
+    def __init__(self, features: Sequence[Feature], usual: Habits) -> None:
+        self._features, self._usual_gaps = features, usual.gaps
+        self._gaps, self._n_wild, self._first_wild = Counter[str](), 0, ""
         self._unseen, self._examples = Counter[str](), dict[str, str]()
         self._n_rows = self._n_outside = self._n_far_outside = 0
         self._sample, self._stride = list[pd.DataFrame](), 1
@@ -24,7 +29,10 @@ class Doubts:
     def add(self, frame: pd.DataFrame, x: Tensor, novelty: Tensor | None) -> None:
         """Take note of some rows, their inputs and their novelty."""
         for feature, span in zip(self._features, spans(self._features), strict=True):
-            if isinstance(feature, TextColumn) and not feature.has_others:
+            self._gaps[feature.name] += n_gaps(feature, frame[feature.name])
+            if isinstance(feature, NumberColumn | DateColumn):
+                self._note_wild(feature, frame[feature.name], x[:, span.start].numpy())
+            elif isinstance(feature, TextColumn) and not feature.has_others:
                 unseen = frame[feature.name][~x[:, span].numpy().any(1)]
                 if len(unseen):
                     self._unseen[feature.name] += len(unseen)
@@ -39,6 +47,7 @@ class Doubts:
         self._sample.append(frame.iloc[:: self._stride].copy())
 
     def warn(self) -> None:
+        self._warn_of_gaps()
         for name, count in self._unseen.items():
             warn(
                 f"Column {name!r} has a value that the model never saw, such as {self._examples[name].strip()[:40]!r}, "
@@ -57,6 +66,37 @@ class Doubts:
         elif rescaled:
             warn(
                 f"Taken together, these rows lie outside the training rows, whatever their novelty. {rescaled}", depth=3
+            )
+        elif self._n_wild:
+            more = f", as are {self._n_wild - 1:,} more cell(s)" * (self._n_wild > 1)
+            warn(
+                f"{self._first_wild}, far outside the training rows{more}. Such a row's prediction cannot be trusted. "
+                "Correct the cell, or make it a gap with --missing.",
+                depth=3,
+            )
+
+    def _note_wild(self, feature: NumberColumn | DateColumn, column: pd.Series, scaled: np.ndarray) -> None:
+        are_wild = np.abs(scaled) > _WILD
+        if (limits := (feature.low, feature.high)) != (None, None):  # which hide from novelty how far a value lies
+            are_wild |= are_beyond(feature.values(column), limits)
+        if are_wild.any() and not self._n_wild:
+            self._first_wild = wild_cells(column, np.arange(len(column)) == are_wild.argmax())
+        self._n_wild += int(are_wild.sum())
+
+    def _warn_of_gaps(self) -> None:
+        """Of any in a column that had none, and of more than chance explains in the others."""
+        for feature in self._features:
+            name, count, n_rows = feature.name, self._gaps[feature.name], self._n_rows
+            share = _UNKNOWN_SHARE_OF_GAPS if self._usual_gaps is None else self._usual_gaps.get(name, 0)
+            most = share and share * n_rows + 4 * (share * (1 - share) * n_rows) ** 0.5 + max(n_rows / 20, 2)
+            if count <= most or self._unseen[name] == count:  # which has its own warning
+                continue
+            saw = "" if self._usual_gaps is None else f", and was in {f'{share:.1%}' if share else 'none'} at training"
+            fate = "training's median" if isinstance(feature, NumberColumn | DateColumn) else "no value"
+            warn(
+                f"Column {name!r} is empty in {count:,} of {n_rows:,} row(s){saw}. "
+                f"They are predicted with {fate} there, so check the column.",
+                depth=4,
             )
 
     def _rescaled(self) -> str | None:

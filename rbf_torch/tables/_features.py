@@ -50,6 +50,8 @@ class NumberColumn(_Column):
     mean: float
     scale: float
     sizes: Sequence[float] = ()  # the quartiles of log |value|, where that is not 0
+    low: float | None = None  # values beyond these count as these. Only a side that had wild cells has one
+    high: float | None = None
 
     def __post_init__(self) -> None:
         _require_scalable(self)
@@ -90,6 +92,8 @@ class DateColumn(_Column):
     mean: float
     scale: float
     cycles: Sequence[str] = ()  # of "year", "week" and "day"
+    low: float | None = None  # as for numbers
+    high: float | None = None
 
     def __post_init__(self) -> None:
         _require_scalable(self)
@@ -167,6 +171,15 @@ class StringColumn:
 Feature = NumberColumn | DateColumn | TextColumn | StringColumn
 
 
+def n_gaps(feature: Feature, column: pd.Series) -> int:
+    """In a column that has been converted."""
+    if isinstance(feature, NumberColumn | DateColumn):
+        return int(column.isna().sum())
+    codes, texts = _cells.distinct(column)
+    marks = _cells.GAPS - {text.lower() for text in getattr(feature, "categories", _cells.GAPS)} | {""}
+    return int(texts.str.lower().isin(marks).to_numpy(bool)[codes].sum())
+
+
 def some_of(values: np.ndarray) -> np.ndarray:
     """Enough to judge a quantile by. An odd stride is unlikely to keep step with a pattern in the rows."""
     return values[:: len(values) // _ENOUGH_FOR_QUANTILES | 1]
@@ -210,9 +223,13 @@ def encode(features: Sequence[Feature], frame: pd.DataFrame) -> Tensor:
 def _require_scalable(column: NumberColumn | DateColumn) -> None:
     if not (np.isfinite([column.fill, column.mean, column.scale]).all() and column.scale > 0):
         raise InputError(f"Column {column.name!r} has numbers too large or too small to scale. Change its units.")
+    if not np.isfinite([column.low or 0, column.high or 0]).all():
+        raise InputError(f"The limits of column {column.name!r} are not numbers. Leave them out.")
 
 
 def _filled(column: NumberColumn | DateColumn, values: np.ndarray) -> np.ndarray:
+    if (column.low, column.high) != (None, None):
+        values = values.clip(column.low, column.high)
     gaps = np.isnan(values)
     return np.where(gaps, column.fill, values) if gaps.any() else values
 

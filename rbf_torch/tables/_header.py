@@ -86,13 +86,13 @@ def labels(row: Row, names: Collection[str] | None, file_name: str) -> list[str]
     numbers = [float(cell) for cell in row.cells if re.fullmatch(NUMBER, cell)]
     steps = {after - before for before, after in itertools.pairwise(numbers)}
     in_order = all(step > 0 for step in steps) or (len(steps) == 1 and 0 not in steps)
-    is_named = len(found) > 1 or any(in_order or not re.fullmatch(NUMBER, name) for name in found)
+    is_named = not names or len(found) > 1 or any(in_order or not re.fullmatch(NUMBER, name) for name in found)
     if row.is_mostly_numbers() and not is_named:
         raise InputError(
             f"{file_name} starts with data, not with names of columns. Add a header row, or fit with --no-header, "
             "which names the columns 1, 2, 3 and so on."
         )
-    if not found:
+    if names and not found:
         error = missing_columns(list(names)[:1], row.filled)
         is_position = len(names) == 1 and next(iter(names)) in numbered(len(row.cells))
         raise InputError(f"{error}{' If the first row is data, use --no-header.' * is_position}")

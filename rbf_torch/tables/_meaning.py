@@ -7,10 +7,12 @@ import pandas as pd
 
 from rbf_torch.errors import InputError
 from rbf_torch.tables import _categories, _cells, _notation
-from rbf_torch.tables._dates import holds_dates
+from rbf_torch.tables._dates import holds_compact_dates, holds_dates
+from rbf_torch.tables._durations import holds_durations
 from rbf_torch.tables._features import PERIODS, DateColumn, Feature, NumberColumn, TextColumn, size_quartiles, some_of
 from rbf_torch.tables._limits import MOST_CATEGORIES
-from rbf_torch.tables._numbers import holds_numbers, mean_and_scale, unit_in
+from rbf_torch.tables._numbers import holds_numbers, is_constant, mean_and_scale, unit_in
+from rbf_torch.tables._wild import NO_LIMITS, are_beyond, limits_of, warn_of_wild
 
 UNIQUE_TEXT = "mostly unique text"
 _CATEGORIES_WITH_INPUTS = 100
@@ -20,10 +22,12 @@ _NAME_OF_TIME = re.compile(r"(?i)^[tx]\d*$|year|month|week|day|date|hour|minute|
 
 
 def kind_of(column: pd.Series) -> str:
-    return "number" if holds_numbers(column) else "date" if holds_dates(column) else "text"
+    if holds_numbers(column):
+        return "date" if holds_compact_dates(column) else "number"
+    return "number" if holds_durations(column) else "date" if holds_dates(column) else "text"
 
 
-def feature_for(column: pd.Series, kind: str, *, is_given: bool, share: float) -> Feature | str:
+def feature_for(column: pd.Series, kind: str, *, is_given: bool, share: float, as_is: bool) -> Feature | str:
     """How to encode a converted column, or the reason to leave it out. A kind that `is_given` is no identifier."""
     name = str(column.name)
     if kind in ("text", "exact"):
@@ -33,17 +37,23 @@ def feature_for(column: pd.Series, kind: str, *, is_given: bool, share: float) -
     known = values[~gaps] if gaps.any() else values
     if len(known) == 0:
         return "empty"
-    if (known[:100] == known[0]).all() and known.min() == known.max():
+    low, high = known.min(), known.max()
+    if low == high or (kind == "number" and not as_is and is_constant(low, high, known)):
         # Where a value is given or not, that is the column's news.
         is_flag = len(known) < len(values) and kind == "number"
-        return _text_feature(column, is_given, exact=False) if is_flag else "constant"
+        return _text_feature(column.where(gaps, known[0]), is_given, exact=False) if is_flag else "constant"
     if kind == "number" and not is_given and (reason := _why_identifier(name, known, share)):
         return reason
     fill = float(np.median(known if len(known) < len(values) else some_of(known)))
+    limits = NO_LIMITS if as_is else limits_of(known)
+    if limits != NO_LIMITS:
+        fate = "It counts as just beyond the others, so that it does not set the column's scale"
+        warn_of_wild(column, are_beyond(values, limits), fate)
+        values, known = values.clip(*limits), known[~are_beyond(known, limits)]
     scaling = fill, *mean_and_scale(np.where(gaps, fill, values) if gaps.any() else values)
     if kind == "date":
-        return DateColumn(name, *scaling, _cycles(known))
-    return NumberColumn(name, *scaling, size_quartiles(known))
+        return DateColumn(name, *scaling, _cycles(known), *limits)
+    return NumberColumn(name, *scaling, size_quartiles(known), *limits)
 
 
 def _why_identifier(name: str, values: np.ndarray, share: float) -> str | None:

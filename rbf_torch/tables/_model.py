@@ -24,6 +24,7 @@ from rbf_torch.tables._prepare import PreparedTable
 from rbf_torch.tables._reading import Reading
 from rbf_torch.tables._scoring import Scores
 from rbf_torch.tables._shards import Progress
+from rbf_torch.tables._summaries import Summaries
 from rbf_torch.tables._target import Classes, Target
 from rbf_torch.tables._write import replace_file
 
@@ -102,7 +103,7 @@ class TableModel:
         """`predict_table` for each part of a large table. Columns to `keep` come first, and warnings at the end."""
         labels = self._labels() if probabilities else []
         margin = None if interval is None else self._margin(interval)
-        doubts, notation = Doubts(self.features), Notation(reading or Reading(), self.habits)
+        doubts, notation = Doubts(self.features, self.habits), Notation(reading or Reading(), self.habits)
         for frame in frames:
             rows = as_read(frame)
             kept = {name: rows[name].array for name in required(keep, rows.columns).values()}
@@ -130,14 +131,17 @@ class TableModel:
         self, frames: Iterable[pd.DataFrame], *, reading: Reading | None = None
     ) -> dict[str, float | None]:
         """`evaluate`, over all parts of a large table."""
-        doubts, notation = Doubts(self.features), Notation(reading or Reading(), self.habits)
+        doubts, notation = Doubts(self.features, self.habits), Notation(reading or Reading(), self.habits)
         scores, name = Scores(self.target), self.target.name
+        summaries = Summaries(name, notation.reading)
         for frame in map(as_read, frames):
             spelled = required([*(feature.name for feature in self.features), name], frame.columns)[name]
+            frame = summaries.removed_from(frame)
             is_known = scores.are_known(notation.blanked(frame[[spelled]])[spelled])
             rows = conformed(frame[is_known], [*self.features, self.target], notation)
             if len(rows):
                 scores.add(rows[name], self.network.predict(self._inputs(rows, doubts)[0]).double().numpy())
+        summaries.warn()
         result = scores.result()
         doubts.warn()
         return result

@@ -3,21 +3,27 @@
 A cell that can be read in two ways follows a flag, or else its column, the other columns, or the model's own table.
 """
 
+import re
+import shlex
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from rbf_torch.errors import InputError
+from rbf_torch.errors import InputError, warn
 from rbf_torch.tables import _cells
 from rbf_torch.tables._dates import Dates, as_moments
+from rbf_torch.tables._durations import as_seconds
+from rbf_torch.tables._names import matched
 from rbf_torch.tables._numbers import Numbers
 from rbf_torch.tables._reading import Reading
 
+IN_SECONDS = "durations, in seconds"
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _USUAL_DECIMALS = {",": ".", ";": ","}  # by the separator
+_INFINITY = "(?i:[-+−]?(?:inf|infinity|∞))"
 _PROOF = 2  # cells, as one may be a typing error
 
 
@@ -29,11 +35,14 @@ class Habits:
     decimal: str | None = None  # only if its numbers had commas, or needed the flag
     date_order: str | None = None
     percent: Sequence[str] = ()  # the columns that had percent signs
+    gaps: Mapping[str, float] | None = None  # the share of the cells, for each column that had any. None if unknown
 
     def __post_init__(self) -> None:
         Reading(decimal=self.decimal, date_order=self.date_order)  # which checks them
         if not all(isinstance(text, str) for text in (*self.missing, *self.percent)):
             raise InputError("Marks of gaps and names of columns are text. Put quotes around them.")
+        if not all(0 <= share <= 1 for share in (self.gaps or {}).values()):
+            raise InputError("A column's share of gaps lies from 0 to 1. Leave it out.")
 
 
 @dataclass
@@ -47,7 +56,9 @@ class Notation:
     def __post_init__(self) -> None:
         self._missing = tuple(dict.fromkeys([*(self.usual or Habits()).missing, *self.reading.missing]))
         self._decimals, self._orders, self._has_commas = Counter[str](), Counter[str](), False
-        self.percent, self.factors = set[str](), dict[str, float]()
+        self.percent = set[str]()  # the columns that have percent signs, in the last part
+        self.factors = dict[str, float]()  # for those that differ in that from the model's table
+        self._has_warned = set[str]()
 
     @property
     def habits(self) -> Habits:
@@ -57,7 +68,8 @@ class Notation:
 
     def missing_numbers(self) -> np.ndarray:
         values = Numbers(pd.Series(self._missing, dtype=object)).values(self.reading.decimal)
-        return values[~np.isnan(values)]
+        are_infinite = any(re.fullmatch(_INFINITY, mark.strip()) for mark in self._missing) or np.isinf(values).any()
+        return np.append(values[np.isfinite(values)], [np.inf, -np.inf] * bool(are_infinite))
 
     def blanked(self, frame: pd.DataFrame) -> pd.DataFrame:
         """With gaps in place of the user's own marks for them."""
@@ -70,6 +82,8 @@ class Notation:
                 return column.isin(values.astype(np.float32) if column.dtype == np.float32 else values).to_numpy()
             codes, texts = _cells.distinct(column)
             is_word = np.array([_cells.loose_key(text) in keys for text in texts.tolist()])
+            if np.inf in values:
+                is_word |= texts.str.fullmatch(_INFINITY).to_numpy(bool)
             return (is_word | np.isin(Numbers(texts).values(self.reading.decimal), values))[codes]
 
         return frame.mask(np.column_stack([is_marked(column) for _, column in frame.items()]))
@@ -79,21 +93,32 @@ class Notation:
     ) -> pd.DataFrame:
         """The frame with real numbers and dates in those columns. Of the dates, `clocks` are known to be times."""
         plain = set(frame.select_dtypes("number", exclude=["timedelta", "complex"]).columns)
-        typed = {name: Numbers(frame[name]) for name in numbers if name not in plain}
+        others = {name: self._of_other_type(frame[name]) for name in numbers if name not in plain}
+        typed = {name: Numbers(frame[name]) for name, found in others.items() if found is None}
+        self.percent = {name for name, cells in typed.items() if "%" in cells.signs}
         for cells in typed.values():
             if cells.decimal:
                 self._decimals[cells.decimal] += min(abs(cells.lead), _PROOF)
         if typed and not self._decimals and any((frame[name] % 1 > 0).any() for name in plain):
             self._decimals["."] += _PROOF
         values = {name: self._numbers(frame[name], cells) for name, cells in typed.items()}
+        values |= {name: found for name, found in others.items() if found is not None}
 
-        spelled = {name: Dates(frame[name], is_clock=name in clocks) for name in dates}
+        known = dates if self.usual else matched(self.reading.types, dates).values()
+        spelled = {name: Dates(frame[name], is_clock=name in clocks, is_known=name in known) for name in dates}
         orders = {name: cells.orders for name, cells in spelled.items()}
         self._orders.update(possible[0] for possible in orders.values() if len(possible) == 1)
         values |= {name: as_moments(self._days(frame[name], spelled[name], orders[name])) for name in dates}
         if not values:
             return frame
         return pd.DataFrame({name: values.get(name, column) for name, column in frame.items()}, frame.index, copy=False)
+
+    def _of_other_type(self, column: pd.Series) -> np.ndarray | None:
+        """The values of durations, or of True and False, and None for any other column."""
+        if (seconds := as_seconds(column)) is None:
+            return _as_truths(column)
+        self.remarks[str(column.name)] = IN_SECONDS
+        return seconds
 
     def _numbers(self, column: pd.Series, cells: Numbers) -> np.ndarray:
         if (words := cells.are_words()).any():
@@ -108,10 +133,15 @@ class Notation:
         if "," in sample or (decimal == "," and cells.are_ambiguous().any()):
             is_fraction = decimal == "," and "," in sample
             self.remarks[str(column.name)] = "decimal comma" if is_fraction else "thousands separators"
-        if "%" in sample:
-            self.percent.add(str(column.name))
+        values = _finite(column, cells.values(decimal))
+        if "%" in cells.signs:
+            if not self.reading.as_is:
+                _require_no_shares(column, values, cells.are_percent())
             self.remarks.setdefault(str(column.name), "in percent")
-        return _finite(column, cells.values(decimal))
+        if len(cells.signs) > 1 and column.name not in self._has_warned:
+            self._has_warned.add(str(column.name))
+            warn(f"Column {column.name!r} mixes {' and '.join(cells.signs)}, which count alike. Convert them to one.")
+        return values
 
     def _settled_decimal(self, column: pd.Series, ambiguous: np.ndarray, cells: Numbers, shown: str | None) -> str:
         separator, position = getattr(column.index.name, "separator", None), int(ambiguous.argmax())
@@ -154,7 +184,10 @@ class Notation:
 
     def _stray(self, column: pd.Series, words: np.ndarray, holds: str) -> InputError:
         as_text = f", or read the column as categories with --type '{column.name}=text'" * (self.usual is None)
-        return _cells.bad_cell(column, words, holds, f"Correct the cell, make it a gap with --missing{as_text}.")
+        cell = str(column.iloc[words.argmax()]).strip()
+        mark = shlex.quote(cell) if len(cell) <= 40 and cell.isprintable() else "MARK"
+        gap = f"--missing{'=' if cell.startswith('-') else ' '}{mark}"  # or it would be taken for a flag
+        return _cells.bad_cell(column, words, holds, f"Correct the cell, make it a gap with {gap}{as_text}.")
 
 
 def numbers(column: pd.Series) -> np.ndarray:
@@ -169,9 +202,29 @@ def days(column: pd.Series) -> np.ndarray:
     return Dates(Notation(usual=Habits()).converted(column.to_frame(), [], [column.name]).iloc[:, 0]).days(None)
 
 
+def _as_truths(column: pd.Series) -> np.ndarray | None:
+    if _cells.are_truths(_cells.distinct(column.iloc[:100])[1]):
+        codes, texts = _cells.distinct(column)
+        if _cells.are_truths(texts):
+            keys = (_cells.TRUTHS.get(key, key) for key in map(_cells.loose_key, texts))
+            return np.array([np.nan if key in _cells.GAPS else float(key) for key in keys])[codes]
+    return None
+
+
+def _require_no_shares(column: pd.Series, values: np.ndarray, are_percent: np.ndarray) -> None:
+    """Beside 36%, a bare 42 has lost its sign, but 0.42 may be 42% or 0.42%."""
+    are_shares = ~are_percent & (np.abs(values) > 0)
+    are_shares &= np.abs(values) <= max(np.abs(values[are_percent]).max() / 50, 1)
+    # Small percentages that have lost their sign stand among larger ones.
+    if 2 * are_shares.sum() > (~are_percent & (np.abs(values) > 0)).sum():
+        example = str(column.iloc[are_percent.argmax()]).strip()
+        fix = "Write all its numbers with a percent sign, or all without."
+        raise _cells.bad_cell(column, are_shares, f"percentages such as {example!r}", fix)
+
+
 def _finite(column: pd.Series, values: np.ndarray) -> np.ndarray:
     if (infinite := np.isinf(values)).any():
-        raise _cells.bad_cell(column, infinite, "finite numbers", "Correct the cell, or make it a gap with --missing.")
+        raise _cells.bad_cell(column, infinite, "finite numbers", "Correct the cell, or add --missing inf for a gap.")
     return values
 
 

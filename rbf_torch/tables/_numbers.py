@@ -13,12 +13,14 @@ from rbf_torch.tables import _cells
 
 NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _SIGN = r"(?:%|[A-Z]{0,2}\$|[€£¥₹₩₽₺₪¢]|EUR|USD|GBP|CHF|kr\.?|zł)"
+_CURRENCIES = {"EUR": "€", "USD": "$", "US$": "$", "GBP": "£", "kr.": "kr"}
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _WITH_POINT = rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:[, '’]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?|\.\d+){_EXPONENT}"
 _WITH_COMMA = rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:[. '’]\d{{3}})+)(?:,\d+)?|,\d+){_EXPONENT}"
 _DIGITS = f"(?:{_WITH_POINT}|{_WITH_COMMA})"
 _AMOUNT = rf"(?:{_SIGN} ?)?(?:{_DIGITS}|\({_DIGITS}\))(?: ?{_SIGN})?"
 _TYPED = rf"[-+−–]? ?{_AMOUNT}|{_SIGN} ?[-+−–]{_DIGITS}|\({_AMOUNT}\)|{_AMOUNT}[-−]"
+_MOST_ROUNDINGS = 8
 _THOUSANDS = {".": ", '’", ",": ". '’"}
 # Most cells need only these, which are quick to compile. They hold every cell that can be read in two ways.
 _PLAIN = {
@@ -37,6 +39,7 @@ class Numbers:
     def __init__(self, column: pd.Series) -> None:
         self._codes, distinct = _cells.distinct(column)
         self._gaps, texts = _cells.are_gaps(distinct), _cells.as_arrow(distinct)
+        self._signs = np.full(len(texts), "", object)
         self._with_point, self._with_comma = (_read(texts, decimal, _PLAIN[decimal]) for decimal in ".,")
         others = np.isnan(self._with_point) & np.isnan(self._with_comma) & ~self._gaps
         if not others.any():
@@ -46,6 +49,8 @@ class Numbers:
             typed = pc.utf8_normalize(typed, "NFKC")
         digits = pc.utf8_trim(pc.replace_substring_regex(typed, rf"{_SIGN}|[()]|[-−]$", ""), "-+−– ")
         signs = np.where(_matches(typed, _TYPED), np.where(_matches(typed, r"[^\d]*[-−–(].*|.*[-−]"), -1, 1), np.nan)
+        found = pc.struct_field(pc.extract_regex(typed, f"(?P<sign>{_SIGN})"), 0)
+        self._signs[others] = found.fill_null("").to_numpy(False)
         self._with_point[others] = signs * _read(digits, ".", _WITH_POINT)
         self._with_comma[others] = signs * _read(digits, ",", _WITH_COMMA)
 
@@ -64,6 +69,14 @@ class Numbers:
 
     def are_words(self) -> np.ndarray:
         return (np.isnan(self._with_point) & np.isnan(self._with_comma) & ~self._gaps)[self._codes]
+
+    @property
+    def signs(self) -> list[str]:
+        """The percent and currency signs, with one spelling for each currency."""
+        return sorted({_CURRENCIES.get(sign, sign) for sign in set(self._signs)} - {""})
+
+    def are_percent(self) -> np.ndarray:
+        return (self._signs == "%")[self._codes]
 
     def values(self, decimal: str | None) -> np.ndarray:
         """With NaN for gaps and for words."""
@@ -112,6 +125,17 @@ def mean_and_scale(values: np.ndarray) -> tuple[float, float]:
     size = float(np.abs(values).max())
     mean, scale = moments(values / size)
     return mean * size, scale * size
+
+
+def is_constant(low: float, high: float, values: np.ndarray) -> bool:
+    """Whether the values, which lie from low to high, differ by no more than rounding."""
+    size = max(abs(low), abs(high))
+    if high - low <= 1e-13 * size and (size < 1e13 or low == high):
+        return True
+    if high - low <= 5e-7 * size:  # of float32. Whole numbers are exact, and a long clock has many readings
+        return bool((values % 1).any()) and len(pd.unique(values)) <= _MOST_ROUNDINGS
+    # What is left where numbers cancel has only a few bits, unlike a measure in small units.
+    return size < 1e-12 and np.allclose(bits := np.frexp(values)[0] * 2**10, bits.round(), rtol=0, atol=1e-9)
 
 
 def _matches(texts: Any, pattern: str) -> np.ndarray:

@@ -38,7 +38,9 @@ class Parquet(Source):
     def parts(self, as_text: Collection[str] | None, n_rows: int | None = None) -> Iterator[pd.DataFrame]:
         start, as_text = 0, set(self.columns if as_text is None else as_text)
         try:
-            with pq.ParquetFile(self._path, buffer_size=2**16, pre_buffer=False) as file:
+            # In nanoseconds, Spark's timestamps would wrap around outside the years 1678 to 2262.
+            options = {"buffer_size": 2**16, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+            with pq.ParquetFile(self._path, **options) as file:
                 for batch in file.iter_batches(n_rows, columns=self._stored) if n_rows else [file.read(self._stored)]:
                     columns = map(_readable, batch.columns, (name in as_text for name in self.columns))
                     frame = pa.table(list(columns), self.columns).to_pandas(date_as_object=False)

@@ -1,6 +1,6 @@
 """From a table to training tensors, and the encoding that a model must remember."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,41 +10,20 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, ops
-from rbf_torch.errors import InputError
-from rbf_torch.tables._columns import Columns, conformed, decide
+from rbf_torch.errors import InputError, warn
+from rbf_torch.tables._all_rows import AllRows
+from rbf_torch.tables._columns import Columns, decide
 from rbf_torch.tables._datasets import bundled_table
-from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, TextColumn, encode
+from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, TextColumn, encode, n_gaps
 from rbf_torch.tables._names import as_read, matched, required
 from rbf_torch.tables._notation import Habits, Notation
-from rbf_torch.tables._read import rows_in_a_part
 from rbf_torch.tables._reading import Reading
-from rbf_torch.tables._shards import Progress, Shards
+from rbf_torch.tables._shards import OWN_STREAM, Progress, Shards
+from rbf_torch.tables._summaries import Summaries
 from rbf_torch.tables._target import Classes, Target, Values, may_be_classes
 
 _BYTES_FOR_A_NUMBER = 48  # in the table, its encoding, and the recipe's splits of that
 _NUMBERS_IN_A_SAMPLE, _ROWS_IN_A_SAMPLE = 2**24, (100_000, 1_000_000)
-
-
-class AllRows:
-    """A large table's rows as encoded (x, y) batches, read anew each time. With a group, this process's share."""
-
-    def __init__(self, shards: Shards, columns: Columns, notation: Notation, progress: Progress | None) -> None:
-        self._shards, self._features, self._target, self._progress = shards, columns.features, columns.target, progress
-        self._notation = Notation(notation.reading, notation.habits)
-        self._part = rows_in_a_part(max(columns.n_inputs + columns.target.width, len(shards.columns)))
-        self.n_rows = shards.n_rows  # of all processes, and at most
-        self.n_used = self.n_skipped = 0  # by this process, in its last pass
-
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        columns, target = [*self._features, self._target], self._target
-        as_text = [column.name for column in columns if column.kind not in ("number", "regression")]
-        self.n_used = self.n_skipped = 0
-        for part in self._shards.parts(as_text, self._part, self._progress):
-            known = conformed(part, [target], self._notation)[target.name]
-            rows = conformed(part[target.is_known(known)], columns, self._notation)
-            self.n_used, self.n_skipped = self.n_used + len(rows), self.n_skipped + len(part) - len(rows)
-            if len(rows):
-                yield encode(self._features, rows), torch.tensor(target.encode(rows[target.name]))
 
 
 @dataclass(frozen=True)
@@ -101,6 +80,8 @@ def open_table(
 
     shards = Shards(path, [target.strip()] if header else None, reading, group)
     (target,) = required([target.strip()], shards.columns).values()
+    if shards.unread:
+        warn(f"Column {shards.unread[0]!r} is not in the first file of {shards.name}, so it is left out.")
     given = matched(reading.types, shards.columns)
     as_text = {column for name, column in given.items() if reading.types[name] != "number"}
     is_told = task == Classes.kind or target in as_text
@@ -114,9 +95,8 @@ def open_table(
     n_rows = _rows_to_hold(max_rows, shards.n_rows, len(shards.columns) - 1, free)
     frame = shards.sample(n_rows, target, None if strings else as_text, seed, progress, are_classes)
 
-    notation, n_read = Notation(reading), len(frame)
+    notation = Notation(reading)
     columns = decide(frame, target, task, drop, strings, notation, min(n_rows / shards.n_rows, 1))
-    n_skipped = n_read - len(columns.rows)
     texts = set(frame.select_dtypes(exclude=["number", "datetime", "datetimetz"]).columns)
     del frame
     # Categories and classes may have made the rows far wider.
@@ -127,14 +107,15 @@ def open_table(
     if n_rows < shards.n_rows:  # the other rows may hold other categories
         features = [replace(f, has_others=True) if isinstance(f, TextColumn) else f for f in columns.features]
         columns = replace(columns, features=features)
-    all_rows = AllRows(shards, columns, notation, progress) if is_thinned or n_rows < shards.n_rows else None
+    table, is_sample = _encoded(columns, notation), is_thinned or n_rows < shards.n_rows
+    all_rows = AllRows(shards, columns, (table.x, table.y), notation, progress) if is_sample else None
     typed = (column for column in (*columns.features, columns.target) if column.name in texts)
     if n_rows < shards.n_rows and any(isinstance(column, NumberColumn | DateColumn | Values) for column in typed):
         with ops.together(group):
             for _ in all_rows or ():  # a stray word is found now, and not after the search
                 pass
     numbered_columns = None if header else len(shards.columns)
-    return replace(_encoded(columns, notation, n_skipped), numbered_columns=numbered_columns, all_rows=all_rows)
+    return replace(table, numbered_columns=numbered_columns, all_rows=all_rows)
 
 
 def prepare(
@@ -150,17 +131,21 @@ def prepare(
 
     With `strings`, there must be one column beside the target, which is kept as whole strings.
     """
-    notation = Notation(reading or Reading())
-    columns = decide(as_read(frame), target, task, drop, strings, notation)
-    return _encoded(columns, notation, len(frame) - len(columns.rows))
+    frame, notation = as_read(frame), Notation(reading or Reading())
+    summaries = Summaries(target, notation.reading)
+    frame = summaries.removed_from(frame)
+    summaries.warn()
+    return _encoded(decide(frame, target, task, drop, strings, notation), notation)
 
 
-def _encoded(columns: Columns, notation: Notation, n_skipped: int) -> PreparedTable:
+def _encoded(columns: Columns, notation: Notation) -> PreparedTable:
     features, target, rows = columns.features, columns.target, columns.rows
-    filled = sum(int(rows[f.name].isna().sum()) for f in features if isinstance(f, NumberColumn | DateColumn))
+    gaps = {feature.name: n_gaps(feature, rows[feature.name]) for feature in features}
+    filled = sum(gaps[feature.name] for feature in features if isinstance(feature, NumberColumn | DateColumn))
+    habits = replace(notation.habits, gaps={name: count / len(rows) for name, count in gaps.items() if count})
     x, y = encode(features, rows), torch.tensor(target.encode(rows[target.name]))
     return PreparedTable(
-        x, y, features, target, columns.left_out, n_skipped, filled, None, notation.habits, notation.remarks
+        x, y, features, target, columns.left_out, columns.n_without_target, filled, None, habits, notation.remarks
     )
 
 
@@ -179,7 +164,7 @@ def _rows_to_hold(max_rows: int | str | None, n_rows: int, width: int, free: int
 
 def _thinned(columns: Columns, n_rows: int, seed: int) -> Columns:
     rows = columns.rows
-    is_kept = np.random.default_rng(seed % 2**64).random(len(rows)) < n_rows / len(rows)
+    is_kept = np.random.default_rng([seed % 2**64, OWN_STREAM]).random(len(rows)) < n_rows / len(rows)
     if isinstance(columns.target, Classes):
         is_kept |= ~rows[columns.target.name].duplicated().to_numpy()
     return replace(columns, rows=rows[is_kept])

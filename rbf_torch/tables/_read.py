@@ -1,22 +1,22 @@
 """From a file of any kind to a DataFrame."""
 
 import contextlib
-import shutil
 import sys
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
 
 from rbf_torch.errors import InputError
+from rbf_torch.tables._containers import container_of, copied, require_text, unzipped
 from rbf_torch.tables._delimited import Delimited, as_csv_text
-from rbf_torch.tables._layouts import sheet_rows
 from rbf_torch.tables._names import matched
+from rbf_torch.tables._notation import Habits
 from rbf_torch.tables._numbers import Numbers
 from rbf_torch.tables._parquet import Parquet
 from rbf_torch.tables._reading import Reading
-from rbf_torch.tables._text import Text, signature
+from rbf_torch.tables._text import Text
+from rbf_torch.tables._workbook import sheet_rows
 
 TableFile = Delimited | Parquet
 CELLS_IN_A_PART = 2**20
@@ -30,7 +30,7 @@ def read_table(
     header: bool = True,
     reading: Reading | None = None,
 ) -> pd.DataFrame:
-    """Read delimited or aligned text, plain or gzipped, Parquet or xlsx. The index counts its rows from 0.
+    """Read delimited or aligned text, plain or compressed, Parquet or xlsx. The index counts its rows from 0.
 
     Numbers that are not plain stay text here. `prepare` and `TableModel` read them.
 
@@ -53,28 +53,34 @@ def read_table(
     return frame
 
 
-def open_file(path: str | Path, names: Collection[str] | None, reading: Reading) -> TableFile:
-    """Find the header by the names, or with None number the columns. The file can then be read many times."""
+def open_file(
+    path: str | Path, names: Collection[str] | None, reading: Reading, usual: Habits | None = None
+) -> TableFile:
+    """Find the header by the names, or with None number the columns. The file can then be read many times.
+
+    `usual` are the habits of the model that the table is read for, if any. Then empty rows are rows too.
+    """
     name, path, copies = shown_name(path), Path(path), []
     if str(path) == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
-        copies.append(tempfile.TemporaryDirectory(prefix="rbf-torch-"))
-        with (copy := Path(copies[0].name, "table")).open("wb") as file:
-            if str(path) == "-":
-                shutil.copyfileobj(sys.stdin.buffer, file)
-            else:
-                with path.open("rb") as pipe:
-                    shutil.copyfileobj(pipe, file)
-        path = copy
+        with contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as pipe:
+            folder, path = copied(pipe)
+        copies.append(folder)
+    if container_of(path) == "zip" and (copy := unzipped(path, name)):
+        folder, path = copy
+        copies.append(folder)
 
     table: TableFile
-    if signature(path) == b"PAR1":
+    if container_of(path) == "Parquet":
         table = Parquet(path, name, header=names is not None)
-    elif signature(path) == b"PK\3\4":
-        folder, text = as_csv_text(sheet_rows(path, name, names or (), reading), name)
-        copies.append(folder)
-        table = Delimited(text, name, names, reading)
     else:
-        table = Delimited(Text.surveyed(path, name, reading.encoding), name, names, reading)
+        if container_of(path) == "zip":
+            rows = sheet_rows(path, name, names or (), reading, percent_signs=bool(usual and usual.percent))
+            folder, text = as_csv_text(rows, name)
+            copies.append(folder)
+        else:
+            require_text(path, name)
+            text = Text.surveyed(path, name, reading.encoding)
+        table = Delimited(text, name, names, reading, keeps_empty_rows=usual is not None)
     table.copies = copies
     return table
 

@@ -17,6 +17,7 @@ class Reading:
     date_order: str | None = None  # "dmy", "mdy" or "ymd", for dates such as 01/02/03
     missing: Sequence[str] = ()  # more marks of a gap, such as -200
     types: Mapping[str, str] = field(default_factory=dict)  # by column: "number", "date", "text" or "exact"
+    as_is: bool = False  # fit wild cells, summary rows and columns of mere rounding as they are
 
     def __post_init__(self) -> None:
         marks = [self.missing] if isinstance(self.missing, str | int | float) else self.missing

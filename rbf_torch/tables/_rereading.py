@@ -51,10 +51,10 @@ def whole(model: "TableModel", path: str | Path, reading: Reading) -> pd.DataFra
 def _opened(model: "TableModel", path: str | Path, reading: Reading) -> tuple[Shards, list[str]]:
     """The table, and the names that the model has for its columns."""
     if model.numbered_columns is None:
-        shards = Shards(path, [column.name for column in (*model.features, model.target)], reading)
+        shards = Shards(path, [column.name for column in (*model.features, model.target)], reading, usual=model.habits)
         shards.columns = shards.common  # only the model's must be in every file
         return shards, shards.columns
-    shards, names = Shards(path, None, reading), numbered(model.numbered_columns)
+    shards, names = Shards(path, None, reading, usual=model.habits), numbered(model.numbered_columns)
     if len(shards.columns) == len(names) - 1:
         return shards, [name for name in names if name != model.target.name]
     if len(shards.columns) != len(names):

@@ -10,45 +10,47 @@ import pandas as pd
 from rbf_torch import ops
 from rbf_torch.errors import InputError
 from rbf_torch.tables._cells import Source
+from rbf_torch.tables._folders import Partition, table_files
 from rbf_torch.tables._limits import MOST_CLASSES
-from rbf_torch.tables._names import matched, required
+from rbf_torch.tables._names import folded, matched, numbered, required
+from rbf_torch.tables._notation import Habits
 from rbf_torch.tables._read import TableFile, no_rows, open_file, rows_in_a_part, shown_name
 from rbf_torch.tables._reading import Reading
+from rbf_torch.tables._summaries import Summaries
 
 Value = TypeVar("Value")
 Progress = Callable[[int, int], None]  # takes the rows that this process has read, and about how many it has
 
+OWN_STREAM = 0x7AB1E  # or a table that was made with numpy from the same seed would be sampled by its first column
 _ROWS_OF_A_FILE = 2**40  # a row's number tells its file too
 
 
-def table_files(path: str | Path) -> list[Path]:
-    """The file, or a folder's files by name. Writers of shards leave marks such as _SUCCESS among them."""
-    if str(path) == "-" or not Path(path).is_dir():
-        return [Path(path)]
-    files = sorted(file for file in Path(path).iterdir() if file.name[0] not in "._")
-    if folder := next(filter(Path.is_dir, files), None):
-        raise InputError(
-            f"{path} holds the folder {folder.name}, which would not be read. Put all files in one folder."
-        )
-    if not (files := [file for file in files if file.stat().st_size]):
-        raise InputError(f"The folder {path} holds no table. Name a file, or a folder of files with the same columns.")
-    return files
-
-
 class Shards(Source):
-    """With a group, each process reads every so-manyth file, and every process must make the same calls."""
+    """With a group, each process reads every so-manyth file, and every process must make the same calls.
+
+    Args:
+        names, usual: As `open_file` takes them.
+    """
 
     def __init__(
-        self, path: str | Path, names: Collection[str] | None, reading: Reading, group: ops.Group = None
+        self,
+        path: str | Path,
+        names: Collection[str] | None,
+        reading: Reading,
+        group: ops.Group = None,
+        usual: Habits | None = None,
     ) -> None:
-        self.name, self._group, paths = shown_name(path), group, table_files(path)
-        self._paths, self._names, self._reading = paths, names, reading
-        mine = range(len(paths))[slice(None) if group is None else slice(group.rank(), None, group.size())]
+        self.name, self._group, self._partitions = shown_name(path), group, table_files(path)
+        self._paths, self._names, self._reading, self._usual = list(self._partitions), names, reading, usual
+        mine = range(len(self._paths))[slice(None) if group is None else slice(group.rank(), None, group.size())]
         self._files: dict[int, TableFile] = {}
 
         def survey() -> list[tuple[list[str], str | None, int]]:
             self._files = {number: self._open(number) for number in mine}
-            return [(file.columns, file.separator, max(file.n_rows, 0)) for file in self._files.values()]
+            return [
+                ([*file.columns, *self._in_path(number)], file.separator, max(file.n_rows, 0))
+                for number, file in self._files.items()
+            ]
 
         surveys = [found for of_rank in self._together(survey) for found in of_rank]
         self.columns, self.separator, _ = surveys[0]
@@ -58,10 +60,14 @@ class Shards(Source):
         for columns, _, _ in surveys:
             found = matched(self.common, columns)
             self.common = [name for name in self.common if name in found]
+        known = set(map(folded, self.columns))
+        self.unread = sorted({name for columns, _, _ in surveys[1:] for name in columns if folded(name) not in known})
         self.n_rows = sum(n_rows for _, _, n_rows in surveys)  # at most
 
     def first_cells(self, column: str) -> list[str]:
-        return self._together(lambda: self._files[0].first_cells(column) if 0 in self._files else [])[0]
+        """Of the first file, and none if the column is in its path."""
+        first = self._files.get(0)
+        return self._together(lambda: first.first_cells(column) if first and column in first.columns else [])[0]
 
     def place(self, row: int) -> str:
         number, row = divmod(row, _ROWS_OF_A_FILE)
@@ -73,13 +79,16 @@ class Shards(Source):
         """This process's rows, so many at a time, with the first file's names for the columns."""
         done, total = 0, sum(file.n_rows for file in self._files.values())
         for number, file in self._files.items():
+            in_path = self._in_path(number)
             try:
-                spelled = required(self.columns, file.columns)
+                spelled = required(self.columns, [*file.columns, *in_path])
             except InputError as error:
                 raise InputError(f"{file.name} is unlike the first file in {self.name}. {error}") from None
-            texts = None if as_text is None else [spelled[name] for name in as_text]
+            texts = None if as_text is None else [spelled[name] for name in as_text if spelled[name] not in in_path]
             for part in file.parts(texts, n_rows):
-                part = part if file.columns == self.columns else part[list(spelled.values())]
+                for name, value in in_path.items():
+                    part[name] = pd.Series(value, part.index, "string")
+                part = part if list(part.columns) == self.columns else part[list(spelled.values())]
                 index = (part.index + number * _ROWS_OF_A_FILE).rename(self)
                 yield part.set_axis(self.columns, axis=1).set_axis(index)
                 done += len(part)
@@ -96,18 +105,19 @@ class Shards(Source):
         are_classes: Callable[[pd.Series], bool],
     ) -> pd.DataFrame:
         """About so many rows from all over the table, with one of each class. All processes get the same."""
+        summaries = Summaries(target, self._reading)
         is_whole = n_rows >= self.n_rows
         size = None if is_whole else rows_in_a_part(len(self.columns))
 
         def mine() -> tuple[list[pd.DataFrame], list[pd.DataFrame]]:
             drawn, firsts = list[pd.DataFrame](), dict[int, pd.DataFrame]()
             for part in self.parts(as_text, size, None if is_whole else progress):
-                part = part.rename_axis(None)  # open files cannot be sent
+                part = summaries.removed_from(part).rename_axis(None)  # open files cannot be sent
                 if is_whole:
                     drawn.append(part)
                     continue
                 # Keyed by the rows' own numbers, so that the draw is the same however the files are shared out.
-                lots = np.random.default_rng([seed % 2**64, part.index[0]]).random(len(part))
+                lots = np.random.default_rng([seed % 2**64, part.index[0], OWN_STREAM]).random(len(part))
                 drawn.append(part[lots < n_rows / self.n_rows])
                 number = part.index[0] // _ROWS_OF_A_FILE
                 if len(seen := firsts.get(number, part[:0])) <= MOST_CLASSES:
@@ -124,6 +134,7 @@ class Shards(Source):
         words = [set(part.select_dtypes(exclude="number").columns) for part in drawn]
         if as_text is not None and (mixed := set.union(*words) - set.intersection(*words) - set(as_text)):
             return self.sample(n_rows, target, {*as_text, *mixed}, seed, progress, are_classes)
+        summaries.warn()
 
         drawn = sorted((part for part in drawn if len(part)), key=lambda part: part.index[0]) or drawn
         frame = pd.concat(drawn) if len(drawn) > 1 else drawn[0]
@@ -132,9 +143,18 @@ class Shards(Source):
             frame = pd.concat([frame, rare]) if len(rare) and are_classes(classes[target].dropna()) else frame
         return frame.set_axis(frame.index.rename(self))
 
+    def _in_path(self, number: int) -> Partition:
+        """The columns that a file has only in the names of its folders."""
+        partition, columns = self._partitions[self._paths[number]], self._files[number].columns
+        if self._names is None:
+            return dict(zip(numbered(len(columns) + len(partition))[len(columns) :], partition.values(), strict=True))
+        return {name: value for name, value in partition.items() if not matched([name], columns)}
+
     def _open(self, number: int) -> TableFile:
+        in_path = matched(self._names or (), self._partitions[self._paths[number]])
+        names = None if self._names is None else [name for name in self._names if name not in in_path]
         try:
-            return open_file(self._paths[number], self._names, self._reading)
+            return open_file(self._paths[number], names, self._reading, self._usual)
         except InputError as error:
             if len(self._paths) == 1 or str(self._paths[number]) in str(error):
                 raise

@@ -9,8 +9,9 @@ import pandas as pd
 from rbf_torch.checks import require_choice
 from rbf_torch.errors import InputError, warn
 from rbf_torch.tables import _categories, _cells, _notation
+from rbf_torch.tables._durations import holds_durations
 from rbf_torch.tables._limits import MOST_CLASSES
-from rbf_torch.tables._numbers import Numbers, is_number, mean_and_scale, unit_in
+from rbf_torch.tables._numbers import Numbers, is_constant, is_number, mean_and_scale, unit_in
 
 _MOST_INFERRED_CLASSES = 30
 
@@ -85,7 +86,7 @@ def require_task(column: pd.Series, task: str | None, typed_as: str | None) -> N
         require_choice("task", task, [Values.kind, Classes.kind])
     if typed_as == "date" or (task == Values.kind and typed_as in ("text", "exact")):
         raise InputError(f"Column {column.name!r} is the target, and cannot be fitted as {typed_as}. Drop its --type.")
-    is_text = task == Values.kind and not _cells.has_number_dtype(column)
+    is_text = task == Values.kind and not _cells.has_number_dtype(column) and not holds_durations(column)
     if is_text and (cells := Numbers(column)).are_words().any() and np.isnan(cells.values(None)).all():
         fix = _fix_of_unit(column) or "Use --task classification."
         raise InputError(f"Regression needs numbers, but column {column.name!r} holds text. {fix}")
@@ -105,7 +106,7 @@ def target_for(typed: pd.Series, converted: pd.Series, task: str | None, is_nume
     name = str(typed.name)
     if is_numeric and task != Classes.kind:
         values = _notation.numbers(converted)
-        if len(values) == 0 or values.min() == values.max():
+        if len(values) == 0 or is_constant(values.min(), values.max(), values):
             _require_variety(name, [f"{value:g}" for value in values[:1]])
         if task == Values.kind or (values != values.round()).any() or len(pd.unique(values)) > _MOST_INFERRED_CLASSES:
             return Values(name, *mean_and_scale(values))

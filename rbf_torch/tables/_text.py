@@ -1,9 +1,7 @@
-"""A file as text, plain or gzipped, and what one quick pass tells of it."""
+"""A file as text, plain or compressed, and what one quick pass tells of it."""
 
 import codecs
-import gzip
 import io
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -12,6 +10,7 @@ import charset_normalizer
 import numpy as np
 
 from rbf_torch.errors import InputError
+from rbf_torch.tables._containers import DAMAGE, container_of, decompressed
 from rbf_torch.tables._limits import LONGEST_LINE
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -26,6 +25,7 @@ class Text:
     head: list[str]  # the first lines, with their ends
     tail: list[str]  # the last, which may be the same ones
     n_lines: int
+    n_blank_lines: int
     n_characters: int
     before_spaces: set[int]  # the bytes that a space follows somewhere
     is_as_stored: bool  # UTF-8 with line feeds, and not compressed
@@ -37,9 +37,10 @@ class Text:
             f"{name} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
             "Save the table as CSV, in UTF-8, or name its encoding with --encoding."
         )
+        kind = container_of(path)
         try:
             encoding = encoding or _encoding(path) or "utf_8"
-            head, tail, n_lines, n_characters, before_spaces = "", "", 0, 0, set[int]()
+            head, tail, n_lines, n_blank_lines, n_characters, before_spaces = "", "", 0, 0, 0, set[int]()
             with _opened(path, encoding) as file:
                 while block := file.read(_BLOCK) + (rest := file.readline(LONGEST_LINE)):
                     if len(rest) == LONGEST_LINE:
@@ -48,13 +49,16 @@ class Text:
                         head += block
                     tail = block if len(block) > _BLOCK else tail + block
                     codes = np.frombuffer(f"\n{block}".encode(), np.uint8)  # far quicker to search than text
-                    n_lines += int(np.count_nonzero(codes == ord("\n"))) - 1
+                    lengths = np.diff(np.flatnonzero(codes == ord("\n")))
+                    n_lines, n_blank_lines = n_lines + len(lengths), n_blank_lines + int((lengths == 1).sum())
                     if " " in block:
                         before_spaces.update(np.bincount(codes[np.flatnonzero(codes == ord(" ")) - 1]).nonzero()[0])
                     n_characters += len(block)
-                is_as_stored = file.newlines in ("\n", "\r\n") and isinstance(file.buffer, io.BufferedReader)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{name} is not a whole gzip file ({error}). Copy or compress it again.") from error
+                is_as_stored = file.newlines in ("\n", "\r\n") and kind == "text"
+        except DAMAGE as error:
+            if kind == "text":
+                raise
+            raise InputError(f"{name} is not a whole {kind} file ({error}). Copy or compress it again.") from error
         except UnicodeError as error:
             raise InputError(unreadable) from error
         if "\0" in head.partition("\n")[0]:
@@ -63,7 +67,7 @@ class Text:
         n_lines += not tail.endswith("\n")
         ends = first[:_LINES_AT_EACH_END], last[-_LINES_AT_EACH_END:]
         is_as_stored &= codecs.lookup(encoding).name == "utf-8"
-        return cls(path, encoding, *ends, n_lines, n_characters, before_spaces, is_as_stored)
+        return cls(path, encoding, *ends, n_lines, n_blank_lines, n_characters, before_spaces, is_as_stored)
 
     def opened(self, skipped_lines: int = 0, skipped_tail: int = 0) -> "Excerpt":
         """The text without so many lines at its start and at its end."""
@@ -92,21 +96,12 @@ class Excerpt(io.TextIOBase):
         return text
 
 
-def signature(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(4)
-
-
-def _binary(path: Path) -> Any:
-    return gzip.open(path) if signature(path).startswith(b"\x1f\x8b") else path.open("rb")
-
-
 def _opened(path: Path, encoding: str) -> io.TextIOWrapper:
-    return io.TextIOWrapper(_binary(path), encoding)
+    return io.TextIOWrapper(decompressed(path), encoding)
 
 
 def _encoding(path: Path) -> str | None:
-    with _binary(path) as file:
+    with decompressed(path) as file:
         block = next((block for block in iter(lambda: file.read(_BLOCK), b"") if not block.isascii()), b"")
         while block[-1:] >= b"\x80" and len(block) < _BLOCK + 2**12 and (more := file.read(2)):
             block += more  # to the end of a character

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from samples import houses
+from samples import houses, waves
 
 QUICK = "--target price --method ridge --centers 20 --gamma 0.3 --alpha 0.01"
 
@@ -141,3 +142,53 @@ def test_a_folder_is_read_whole_or_refused(run):
     assert "Save them all alike" in run("predict m parts").err
     Path("parts/more").mkdir()
     assert "folder more" in run("predict m parts").err
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "ridge",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("auto", "gradient", "hybrid", "vote", "interpolate")),
+    ],
+)
+def test_one_wild_cell_ruins_no_method(run, method):
+    frame = waves()
+    frame.to_csv("clean.csv", index=False), waves(1000, 1).to_csv("new.csv", index=False)
+    frame.assign(a=frame["a"].mask(frame.index == 7, 999999)).to_csv("t.csv", index=False)
+    assert "'a' has 999999 at line 9 of t.csv" in run(f"fit t.csv -o m --target y --method {method}").err
+    assert json.loads(run("evaluate m new.csv --json").out)["rmse"] < 0.12
+
+
+@pytest.mark.parametrize(
+    ("name", "empty"), [("t.csv", 0), ("t.csv", 4), ("t.csv", 9), ("t.xlsx", 0), ("t.xlsx", 4), ("t.parquet", 9)]
+)
+def test_predict_writes_a_row_for_every_row(run, name, empty):
+    run(f"fit train.csv -o m {QUICK}")
+    frame = pd.read_csv("test.csv")[:10]
+    frame.loc[empty] = None
+    getattr(frame, {"t.csv": "to_csv", "t.xlsx": "to_excel", "t.parquet": "to_parquet"}[name])(name, index=False)
+    predicted, expected = run(f"predict m {name}"), numbers(run("predict m test.csv"))[:10]
+    assert len(numbers(predicted)) == 10
+    assert np.delete(numbers(predicted), empty) == pytest.approx(np.delete(expected, empty))
+    assert "'area' is empty in 1 of 10" in predicted.err
+
+
+def test_in_a_table_of_one_column_a_blank_line_is_a_row_to_predict(run):
+    run(f"fit train.csv -o m {QUICK} --drop age --drop town")
+    Path("a.csv").write_text("area\n10\n\n200\n"), Path("b.csv").write_text("area\n10\nNA\n200\n")
+    assert numbers(run("predict m a.csv")).tolist() == numbers(run("predict m b.csv")).tolist()
+
+
+def test_fit_counts_all_of_a_columns_categories(run):
+    houses(600, 0).assign(town=[f"t{number % 250}" for number in range(600)]).to_csv("t.csv", index=False)
+    assert "town (the commonest 100 of 250 categories)" in run(f"fit t.csv -o m {QUICK}").err
+
+
+@pytest.mark.parametrize("cell", ["inf", "-inf", "oops", "-x"])
+def test_the_flag_that_an_error_names_mends_it(run, cell):
+    frame = houses(100, 0).astype({"area": object})
+    frame.loc[5, "area"] = cell
+    frame.to_csv("t.csv", index=False)
+    flag = re.search(r"--missing[ =][-\w]+", run(f"fit t.csv -o m {QUICK}").err)[0]
+    assert run(f"fit t.csv -o m {QUICK} {flag}").code == 0
+    assert len(numbers(run("predict m t.csv"))) == 100

@@ -1,6 +1,11 @@
 import gzip
+import signal
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
+from samples import waves
 
 from rbf_torch import InputError, RBFWarning
 from rbf_torch.tables import read_table
@@ -133,3 +138,57 @@ def test_without_a_header_a_sparse_first_row_stays_and_a_title_is_reported(tmp_p
     assert len(read(tmp_path, "red,,\nblue,1,2\n", header=False)) == 2
     with pytest.warns(RBFWarning, match="title"):
         assert read(tmp_path, "My data, 2024\n1,2,3\n4,5,6\n", header=False).shape == (2, 3)
+
+
+@pytest.mark.parametrize("name", ["ford torino", "ford, torino"])
+@pytest.mark.parametrize("blank", ["\t", "  "])
+@pytest.mark.parametrize("header", ["", "a b y\tname\n"])
+def test_runs_of_spaces_and_a_tab_both_separate(tmp_path, header, blank, name):
+    lines = [f'{number / 4:<7} {-number:>4}   {number**2}.{blank}"{name} {number}"\n' for number in range(30)]
+    frame = read(tmp_path, header + "".join(lines), names=["name"], header=bool(header))
+    assert frame.to_numpy().tolist() == [[number / 4, -number, number**2, f"{name} {number}"] for number in range(30)]
+
+
+@pytest.mark.parametrize("short", ["3,x", "3,", '"3,5",x', "3,x\n4,z"])
+def test_a_short_line_is_reported(tmp_path, short):
+    with pytest.warns(RBFWarning, match="line 5 .* 2 cells for 3 columns" + ", and 1 more" * ("\n" in short)):
+        frame = read(tmp_path, f'a,label,b\n1,"x\ny",\n2,y,2\n{short}\n5,y,5\n6,y,6\n')
+    assert frame["b"].isna().tolist()[:3] == [True, False, True]
+
+
+def test_empty_last_cells_are_no_short_line(tmp_path):
+    assert len(read(tmp_path, 'a,label,b\n1,5" nail,\n2,"x,y",""\n\n3,y,3\n')) == 3
+
+
+def test_a_cell_past_a_trailing_separator_is_not_lost(tmp_path):
+    assert read(tmp_path, "a,label\n1,x,\n2,y,\n").to_dict("list") == {"a": [1, 2], "label": ["x", "y"]}
+    with pytest.raises(InputError, match="Line 3 has 3 cells"):
+        read(tmp_path, "a,label\n1,x,\n2,y,5\n3,z,\n")
+
+
+@pytest.mark.parametrize("late", ["7", "", "7.5", "007x", str(2**53 + 1)])
+def test_a_long_file_gets_the_types_of_all_its_rows(tmp_path, monkeypatch, late):
+    monkeypatch.setattr("rbf_torch.tables._delimited._FEWEST_CHARACTERS_IN_BLOCKS", 0)
+    frame = read(tmp_path, "a,b,label\n" + "1,0.5,x\n" * 1500 + f"{late},1,y\n")
+    assert frame.equals(pd.read_csv(tmp_path / "table.csv", low_memory=False))
+
+
+def test_threads_leave_the_warning_filters_alone(tmp_path):
+    frame = waves(3000).assign(label="x", c=["1,5", "2"] * 1500)
+    frame.to_csv(tmp_path / "a.csv"), frame.to_csv(tmp_path / "b.csv", sep=";"), frame.to_parquet(tmp_path / "c")
+    frame[:50].to_excel(tmp_path / "d.xlsx")
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(8) as pool:
+        frames = list(pool.map(lambda path: read_table(path, ["y"], as_text=["label"]), [*tmp_path.iterdir()] * 8))
+    assert warnings.filters == before
+    assert sum(map(len, frames)) == 8 * 9050
+
+
+def test_ctrl_c_while_parsing_is_no_broken_table(tmp_path, monkeypatch):
+    monkeypatch.setattr("rbf_torch.tables._text.Excerpt.read", lambda *_: signal.raise_signal(signal.SIGINT))
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            read(tmp_path, f"A title\n\n{CLEAN}")
+    finally:
+        signal.signal(signal.SIGINT, handler)

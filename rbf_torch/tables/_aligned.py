@@ -1,80 +1,35 @@
-"""Tables that have no separator, as rows of cells: a sheet of a workbook, and columns aligned with spaces."""
+"""A table whose columns are set apart by blanks, as rows of cells."""
 
-import datetime
 import functools
 import itertools
 import re
-import warnings
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from rbf_torch.errors import InputError, suggest, warn
-from rbf_torch.tables._header import lacks_first_name, rows_of
+from rbf_torch.tables._header import Row, lacks_first_name, rows_of
 from rbf_torch.tables._names import folded, matched
 from rbf_torch.tables._numbers import is_number
-from rbf_torch.tables._reading import Reading
 
 Splitter = Callable[[str], list[str]]
 
 _ROWS_SEARCHED = 100
 _LONGEST_FOOTER = 5  # lines
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, SyntaxError, TypeError, AttributeError)
 
 
-def sheet_rows(path: Path, file_name: str, names: Collection[str], reading: Reading) -> Iterator[list[str]]:
-    """Of the given sheet, or else the first that holds most of the names."""
-    import openpyxl  # slow to load
+def mixes_blanks(head: list[str], first: Row) -> bool:
+    """Whether runs of spaces set numbers apart within the cells that a tab, or a comma in a quoted name, has cut."""
+    lines = [line for line in head[first.start : _ROWS_SEARCHED] if not _is_rule(line)]
+    rows = list(rows_of(lines, first.separator, first.quote))
 
-    sheet = reading.sheet
-    try:
-        with path.open("rb") as file, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions
-            pages = {page.title: page for page in openpyxl.load_workbook(file, read_only=True, data_only=True)}
-            for page in pages.values():
-                page.reset_dimensions()  # some programs write wrong ones
-            if sheet is not None and not matched([sheet], pages):
-                raise InputError(f"{file_name} has no sheet {sheet!r}. {suggest(sheet, pages)}")
-            title = matched([sheet], pages)[sheet] if sheet is not None else _best_sheet(pages, names, file_name)
-            width = max((len(row) for row in pages[title].iter_rows(max_row=_ROWS_SEARCHED)), default=0)
-            for row in pages[title].iter_rows():
-                cells = [_as_shown(cell, reading.decimal) for cell in row[:width]]  # past that are notes
-                yield cells + [""] * (width - len(cells)) if any(cells) else []
-    except _DAMAGE as error:
-        raise InputError(f"{file_name} is not a whole xlsx workbook. Save the table as CSV, or as xlsx.") from error
+    def holds_columns(cell: str) -> bool:
+        may_be_cut = first.separator == "\t" or (cell.count(first.quote) == 1 and f" {first.quote}" in cell)
+        return may_be_cut and sum(map(is_number, cell.split())) > 1 and not is_number(cell)
 
-
-def _best_sheet(pages: dict[str, Any], names: Collection[str], file_name: str) -> str:
-    def n_names(page: Any) -> int:
-        rows = page.iter_rows(max_row=_ROWS_SEARCHED)
-        return max((len(matched(names, map(_as_shown, row))) for row in rows), default=-1)
-
-    counts = {title: n_names(page) for title, page in pages.items()}
-    best, *others = (title for title, count in counts.items() if count == max(counts.values()))
-    if others and (counts[best] > 0 or not names):
-        warn(f"Read sheet {best!r} of {file_name}, and not {others[0]!r}. --sheet chooses another.")
-    return best
-
-
-def _as_shown(cell: Any, decimal: str | None = None) -> str:
-    value = cell.value
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, datetime.timedelta):
-        return str(value.total_seconds())
-    if type(value) in (int, float) and cell.number_format.endswith("%"):
-        return f"{100 * value:.15g}%".replace(".", decimal or ".")
-    if type(value) is float and decimal:
-        return str(value).replace(".", decimal)
-    if type(value) is int and not cell.number_format.strip("0"):
-        return str(value).zfill(len(cell.number_format))
-    # A line for each row, so that a line's number is its row's.
-    return "" if value is None else " ".join(str(value).splitlines()).strip()
+    if 2 * sum(any(map(holds_columns, row.cells)) for row in rows[:20]) <= len(rows[:20]):
+        return False
+    return len({len(_words(line, first.quote)) for line in lines[: max(len(lines) - _LONGEST_FOOTER, 2)]}) == 1
 
 
 def space_splitter(
@@ -82,11 +37,7 @@ def space_splitter(
 ) -> tuple[int, Splitter] | None:
     """The header's line and how to cut it and those under it, if the columns are set apart by spaces."""
     head, wanted = head[:_ROWS_SEARCHED], [folded(name) for name in list(names or ())[:_ROWS_SEARCHED]]
-    quote = max("\"'", key="".join(head).count)
-
-    def words(line: str) -> list[str]:
-        return next((row.cells for row in rows_of([line.strip().expandtabs()], " ", quote)), [])
-
+    words = functools.partial(_words, quote=max("\"'", key="".join(head).count))
     starts = [
         start
         for start, line in enumerate(head)
@@ -106,6 +57,10 @@ def space_splitter(
             if len(cells) > 1 and (matched(names, cells) if names else any(map(is_number, cells))):
                 return start, split
     return None
+
+
+def _words(line: str, quote: str) -> list[str]:
+    return next((row.cells for row in rows_of([line.strip().expandtabs()], " ", quote)), [])
 
 
 def _with_header(header: str, names: list[str], split: Splitter, line: str) -> list[str]:

@@ -1,0 +1,47 @@
+"""Lengths of time, as seconds."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from rbf_torch.tables import _cells
+
+_CLOCK = r"\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
+# As pandas and Python print them, and ISO 8601 without years and months, whose lengths vary.
+_DURATION = rf"-?\d+ days?(?:,? \+?{_CLOCK})?|-?{_CLOCK}|-?P(?:\d+D|(?:\d+D)?T(?:[\d.]+[HMS])+)"
+_TIME_OF_DAY = r"(?:[01]?\d|2[0-4]):.*"
+
+
+def holds_durations(column: pd.Series) -> bool:
+    """Times that could all be read off a clock are times of day."""
+    if pd.api.types.is_timedelta64_dtype(column):
+        return True
+    return _are_durations(column) and not all(re.fullmatch(_TIME_OF_DAY, cell) for cell in _sample(column))
+
+
+def as_seconds(column: pd.Series) -> np.ndarray | None:
+    """With NaN for gaps, or None if the column is not one of durations."""
+    if pd.api.types.is_timedelta64_dtype(column):
+        return (column / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan)
+    if not _are_durations(column):
+        return None
+    codes, texts = _cells.distinct(column)
+    spans = pd.to_timedelta(texts.where(texts.str.fullmatch(f"(?:{_DURATION})").to_numpy(bool)), errors="coerce")
+    seconds = (spans / pd.Timedelta(seconds=1)).to_numpy(float)
+    if (words := (np.isnan(seconds) & ~_cells.are_gaps(texts))[codes]).any():
+        raise _cells.bad_cell(column, words, "durations", "Correct the cell, or make it a gap with --missing.")
+    return seconds[codes]
+
+
+def _are_durations(column: pd.Series) -> bool:
+    """Even if a few cells are mistyped. A glance at the first spares other columns the rest."""
+    first = [str(cell).strip() for cell in column.iloc[:10].tolist()]
+    if not any(re.fullmatch(_DURATION, cell) or cell.lower() in (*_cells.GAPS, "<na>") for cell in first):
+        return False
+    cells = _sample(column)
+    return sum(re.fullmatch(_DURATION, cell) is not None for cell in cells) > 0.9 * len(cells)
+
+
+def _sample(column: pd.Series) -> list[str]:
+    return [str(cell).strip() for cell in _cells.some_filled(column).tolist()]
