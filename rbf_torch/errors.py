@@ -1,12 +1,18 @@
 """What the package raises, and how it warns."""
 
+import contextlib
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+_MOST_QUOTED, _LONGEST_QUOTED = 12, 60
 
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the cause and the fix."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class RBFWarning(UserWarning):
@@ -15,14 +21,41 @@ class RBFWarning(UserWarning):
 
 def warn(message: str, *, depth: int = 1) -> None:
     """Warn at the line that called into the package, `depth` of our functions up from here."""
-    warnings.warn(message, RBFWarning, stacklevel=depth + 2)
+    warnings.warn(printable(message), RBFWarning, stacklevel=depth + 2)
+
+
+@contextlib.contextmanager
+def naming(file: object) -> Iterator[None]:
+    """An OSError names this file. A failed write would name none, or a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(file)) from error
+
+
+def printable(text: str) -> str:
+    """Text comes from users' files, so control characters are shown as `repr` shows them, and not obeyed."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of the known names, or else lists the first few."""
     known = list(known)
+    if (close := nearest(name, known)) is not None:
+        return f"Did you mean {close!r}?"
+    return f"The choices are {quoted(known)}." if known else "There is none to choose."
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that this one may be a misspelling of."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
-        return f"Did you mean {by_folded[close[0]]!r}?"
-    listed = ", ".join(repr(candidate[:40]) for candidate in known[:12])
-    return f"The choices are {listed}{', ...' if len(known) > 12 else ''}."
+    return next((by_folded[close] for close in difflib.get_close_matches(name.casefold(), by_folded, n=1)), None)
+
+
+def quoted(names: Iterable[str]) -> str:
+    """The first few names, with a mark wherever something is left out."""
+    names = list(names)
+    shown = (repr(name[:_LONGEST_QUOTED]) + "..." * (len(name) > _LONGEST_QUOTED) for name in names[:_MOST_QUOTED])
+    return ", ".join(shown) + f" and {len(names) - _MOST_QUOTED:,} more" * (len(names) > _MOST_QUOTED)

@@ -92,9 +92,9 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument("--seeds", type=int, default=3, metavar="K", help="how many starts; default: 3")
     _add_settings(compare)
 
-    predict = command("predict", "Write a CSV with a prediction for each row of a table.")
+    predict = command("predict", "Write a prediction for each row of a table.")
     evaluate = command("evaluate", "Score a model on a table that has the target column.")
-    centers = command("centers", "Write a CSV of a model's centres, in the table's own units.")
+    centers = command("centers", "Write a model's centres, in the table's own units.")
     export = command("export", "Write a model as ONNX, with the scaling of its columns inside.")
     for user_of_model in (predict, evaluate, centers, export):
         user_of_model.add_argument("model", type=Path, metavar="MODEL", help="a file that fit wrote")
@@ -102,7 +102,13 @@ def parser() -> argparse.ArgumentParser:
         user_of_rows.add_argument("table", type=Path, metavar="TABLE", help=f"{_TABLE}, with the model's columns")
         _add_reading(user_of_rows)
     for writer in (predict, centers):
-        writer.add_argument("-o", "--output", type=Path, metavar="CSV", help="default: standard output")
+        writer.add_argument(
+            "-o",
+            "--output",
+            type=Path,
+            metavar="FILE",
+            help="CSV, or as its name says: .tsv, .parquet, .csv.gz, .csv.bz2 or .csv.xz; default: standard output",
+        )
     export.add_argument("-o", "--output", type=Path, required=True, metavar="ONNX", help="the file to write")
     predict.add_argument(
         "--keep", action="append", default=[], metavar="COLUMN", help="copy a column to the output; may be repeated"

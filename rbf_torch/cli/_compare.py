@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from rbf_torch import recipe
+from rbf_torch.cli._paths import check_folder
 from rbf_torch.cli._table import describe, table_of
 from rbf_torch.cli._terminal import amount, note, say
 from rbf_torch.reports import Comparison
@@ -10,6 +11,7 @@ from rbf_torch.tables import Classes
 
 
 def compare(options: Namespace) -> None:
+    check_folder(options.output, Comparison.FILES, options)
     settings = recipe.Settings(
         method="gradient",
         gamma=options.gamma,

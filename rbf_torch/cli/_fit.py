@@ -16,6 +16,7 @@ from rbf_torch.cli._table import describe, note_skipped, table_of
 from rbf_torch.cli._terminal import amount, note, say
 from rbf_torch.fitting import MOST_CENTERS
 from rbf_torch.tables import Classes, PreparedTable, TableModel
+from rbf_torch.tables._write import replace_files
 
 
 def fit(options: Namespace) -> None:
@@ -66,12 +67,13 @@ def _fit(options: Namespace, group: ops.Group) -> None:
     unseen = None if table.n_classes else result.held_out_outputs
     residuals = None if unseen is None else unseen.x - unseen.y
     model = TableModel.for_table(table, result.network, result.warp, result.calibration, residuals)
-    if output is not None:
-        model.save(output)
+    files = {} if output is None else {output: model.to_bytes()}
     if options.report is not None and not interrupted:
-        from rbf_torch.reports import write_report  # matplotlib is slow to load
+        from rbf_torch.reports import report_page  # matplotlib is slow to load
 
-        write_report(options.report, model, table, result, shown.trials)
+        files = {options.report: report_page(model, table, result, shown.trials), **files}
+    replace_files(files)
+    if options.report in files:
         note(f"Wrote the report {options.report}.")
 
     summary = {
@@ -99,7 +101,7 @@ def _fit(options: Namespace, group: ops.Group) -> None:
         limit = settings.search_limit
         note(f"The search stops at {limit:,} centres. --method ridge --centers {2 * limit} may score better.")
     if options.json:
-        print(json.dumps(summary))
+        say(json.dumps(summary))
     else:
         _print_summary(summary)
     if interrupted:

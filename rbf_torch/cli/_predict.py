@@ -1,6 +1,8 @@
 """The commands that use a saved model."""
 
+import contextlib
 import json
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
@@ -8,10 +10,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from rbf_torch.cli._encoders import encoded, for_terminal
+from rbf_torch.cli._formats import format_of
 from rbf_torch.cli._passes import Passes
 from rbf_torch.cli._table import reading_of
-from rbf_torch.cli._terminal import amount, note, say
-from rbf_torch.tables import TableModel, as_csv, replace_file
+from rbf_torch.cli._terminal import amount, note, say, write_out
+from rbf_torch.tables import TableModel, replace_file
 
 
 def predict(options: Namespace) -> None:
@@ -46,15 +50,17 @@ def evaluate(options: Namespace) -> None:
     reading = reading_of(options)
     scores = model.evaluate_tables(model.read_parts(options.table, reading=reading, progress=Passes()), reading=reading)
     if options.json:
-        print(json.dumps(scores))
+        say(json.dumps(scores))
         return
     for name, value in scores.items():
         say(f"{name:<10}{'undefined' if value is None else amount(value)}")
 
 
 def _write(parts: Iterable[pd.DataFrame], output: Path | None) -> None:
-    content = (as_csv(part, header=number == 0).encode() for number, part in enumerate(parts))
-    if output is None:
-        sys.stdout.buffer.writelines(content)
-    else:
-        replace_file(output, content)
+    with contextlib.suppress(BrokenPipeError):  # the reader, such as `head`, has all it wants
+        if output is None or output == Path("/dev/stdout"):  # which may lead to a file that the shell appends to
+            write_out(for_terminal(parts, sys.stdout.encoding) if sys.stdout.isatty() else encoded(parts))
+        elif output.is_char_device() and not output.samefile(os.devnull):  # such as /dev/tty
+            replace_file(output, for_terminal(parts, "utf-8"))
+        else:
+            replace_file(output, encoded(parts, *format_of(output)))

@@ -1,5 +1,6 @@
 """The files that `rbf-torch compare` writes."""
 
+import contextlib
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from matplotlib.ticker import LogFormatter, NullLocator, StrMethodFormatter
 
 from rbf_torch.recipe import Outcome
 from rbf_torch.reports._drawing import as_png, rounded
-from rbf_torch.tables import replace_file
+from rbf_torch.tables._write import replace_files
 
 _RUN = ["method", "n_centers", "seed"]
 _MARKERS = "osD^v"
@@ -57,9 +58,15 @@ class Comparison:
             as_png(self._error_against_time()),
             as_png(self._error_against_size()),
         ]
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in zip(self.FILES, contents, strict=True):
-            replace_file(folder / name, content)
+        new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            replace_files({folder / name: content for name, content in zip(self.FILES, contents, strict=True)})
+        except BaseException:
+            for path in new_folders:
+                with contextlib.suppress(OSError):
+                    path.rmdir()
+            raise
 
     def _error_against_time(self) -> Figure:
         size = self.curves["n_centers"].max()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from rbf_torch.recipe import Fit, Trial
 from rbf_torch.reports import _page_plots, _relevance
 from rbf_torch.reports._drawing import rounded
 from rbf_torch.reports._html import Markup, bar, page, picture, table, tag
-from rbf_torch.tables import Classes, PreparedTable, StringColumn, TableModel, replace_file
+from rbf_torch.tables import Classes, PreparedTable, StringColumn, TableModel
 
 _SAMPLE = 2_000  # rows
 _MOST_CLASSES = 30
@@ -21,7 +20,7 @@ _MOST_COLUMNS = 30
 _MOST_CENTERS = 1_024
 
 
-def write_report(path: Path, model: TableModel, rows: PreparedTable, fit: Fit, trials: Sequence[Trial]) -> None:
+def report_page(model: TableModel, rows: PreparedTable, fit: Fit, trials: Sequence[Trial]) -> bytes:
     sample = ops.permutation(len(rows.x), rows.x.device, ops.seeded(0))[:_SAMPLE]
     report = _Report(model, fit, rows.x[sample], rows.y[sample])
     relevance, names = report.relevance()
@@ -33,7 +32,7 @@ def write_report(path: Path, model: TableModel, rows: PreparedTable, fit: Fit, t
         *relevance,
         *report.prototypes(names),
     ]
-    replace_file(path, page(f"An RBF network for {model.target.name}", parts).encode())
+    return page(f"An RBF network for {model.target.name}", parts).encode()
 
 
 @dataclass(frozen=True)

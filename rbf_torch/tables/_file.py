@@ -1,6 +1,7 @@
 """The model file: safetensors, with one JSON document in its metadata. docs/model-file.md has the layout."""
 
 import dataclasses
+import hashlib
 import json
 import math
 import operator
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from rbf_torch.errors import InputError
@@ -26,7 +28,6 @@ from rbf_torch.nn import (
 from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, StringColumn, TextColumn
 from rbf_torch.tables._notation import Habits
 from rbf_torch.tables._target import Classes, Target, Values
-from rbf_torch.tables._write import replace_file
 
 if TYPE_CHECKING:
     from rbf_torch.tables._model import TableModel
@@ -49,7 +50,7 @@ _ROW_NETWORKS: dict[str, type[RowNetwork]] = {
 _DAMAGE = safetensors.SafetensorError, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 
 
-def save(path: Path, model: "TableModel") -> None:
+def as_bytes(model: "TableModel") -> bytes:
     document = {
         "format": FORMAT,
         **_network_fields(model.network),
@@ -66,7 +67,9 @@ def save(path: Path, model: "TableModel") -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items() if name != "classes"}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError("The network has weights that are not finite, so it was not saved. Fit it again.")
-    replace_file(path, safetensors.torch.save(tensors, {_KEY: json.dumps(document, allow_nan=False)}))
+    # Inside the document, because safetensors writes several keys of metadata in a random order.
+    document["checksum"] = _checksum(document, tensors)
+    return safetensors.torch.save(tensors, {_KEY: json.dumps(document, allow_nan=False)})
 
 
 def load(path: Path) -> dict[str, Any]:
@@ -80,12 +83,23 @@ def load(path: Path) -> dict[str, Any]:
             if document["format"] <= FORMAT:
                 # Copies, so that the model outlives changes to the file that they were mapped from.
                 names = stored.keys()
-                return _contents(document, {name: stored.get_tensor(name).clone() for name in names})
+                tensors = {name: stored.get_tensor(name).clone() for name in names}
+                if "checksum" in document and document.pop("checksum") != _checksum(document, tensors):
+                    raise ValueError("the checksum does not match")
+                return _contents(document, tensors)
     except _DAMAGE as error:
         raise InputError(f"{path} is truncated or damaged. Copy the model file again, or fit it again.") from error
     raise InputError(
         f"{path} has model format {document['format']}, which is newer than this release's {FORMAT}. Upgrade rbf-torch."
     )
+
+
+def _checksum(document: dict[str, Any], tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(document).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(json.dumps([name, str(tensor.dtype).removeprefix("torch."), tensor.shape]).encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _described(column: Feature | Target) -> dict[str, Any]:

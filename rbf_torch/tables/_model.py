@@ -68,7 +68,11 @@ class TableModel:
 
     def save(self, path: str | Path) -> None:
         """Write a model file. If that fails, a file that was there before is left as it was."""
-        _file.save(Path(path), self)
+        replace_file(Path(path), self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        """The contents of the file that `save` writes."""
+        return _file.as_bytes(self)
 
     def export(self, path: str | Path) -> None:
         """Write an ONNX file that holds the encoding of the columns too."""

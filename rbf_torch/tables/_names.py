@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from rbf_torch.errors import InputError, suggest
+from rbf_torch.errors import InputError, nearest, quoted
 from rbf_torch.tables._cells import Source
 
 
@@ -33,16 +33,28 @@ def required(names: Iterable[str], columns: Iterable[str]) -> dict[str, str]:
     names, columns = list(names), list(columns)
     found = matched(names, columns)
     if absent := [name for name in names if name not in found]:
-        taken = set(found.values())
-        raise missing_columns(absent, [column for column in columns if column not in taken])
+        raise missing_columns(absent, columns, found.values())
     return found
 
 
-def missing_columns(names: list[str], others: list[str]) -> InputError:
-    more = f" Nor is {', '.join(map(repr, names[1:6]))}{', ...' * (len(names) > 6)}." * (len(names) > 1)
-    return InputError(
-        f"Column {names[0]!r} is not in the table. {suggest(names[0], others) if others else 'Add it.'}{more}"
-    )
+def required_by_model(names: Iterable[str], columns: Iterable[str], target: str) -> dict[str, str]:
+    """`required`, for names that a model chose. The user typed none of them, so the fix lies in the table."""
+    names, columns = list(names), list(columns)
+    found = matched(names, columns)
+    if absent := [name for name in names if name not in found]:
+        used = set(matched([*names, target], columns).values())
+        close = nearest(absent[0], (column for column in columns if column not in used))
+        fix = "Add what is missing." if close is None else f"If {close!r} is {absent[0]!r}, rename it."
+        raise InputError(f"{_absence(absent)} The model needs {quoted(names)}. {_presence(columns)} {fix}")
+    return found
+
+
+def missing_columns(names: list[str], columns: list[str], used: Iterable[str] = ()) -> InputError:
+    """`used` are columns that other names stand for, so none of them is offered."""
+    used = set(used)
+    close = nearest(names[0], (column for column in columns if column not in used))
+    hint = _presence(columns) if close is None else f"Did you mean {close!r}{f' for {names[0]!r}' * (len(names) > 1)}?"
+    return InputError(f"{_absence(names)} {hint}")
 
 
 def numbered(n_columns: int) -> list[str]:
@@ -57,3 +69,12 @@ def as_read(frame: pd.DataFrame) -> pd.DataFrame:
     if named.columns.has_duplicates:
         raise InputError(f"Several columns are named {named.columns[named.columns.duplicated()][0]!r}. Rename them.")
     return named if isinstance(named.index.name, Source) else named.reset_index(drop=True)
+
+
+def _absence(names: list[str]) -> str:
+    others = f" Nor {'is' if len(names) == 2 else 'are'} {quoted(names[1:])}." * (len(names) > 1)
+    return f"Column {names[0]!r} is not in the table.{others}"
+
+
+def _presence(columns: list[str]) -> str:
+    return f"The table has {quoted(columns) or 'no columns'}."

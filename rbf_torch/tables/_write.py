@@ -1,34 +1,43 @@
 """Writing results: whole or not at all, and with text that stays text."""
 
+import contextlib
+import csv
 import os
 import secrets
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import pandas as pd
 
+from rbf_torch.errors import naming
 from rbf_torch.tables._numbers import is_number
 
+Content = bytes | Iterable[bytes]
 
-def replace_file(path: Path, content: bytes | Iterable[bytes]) -> None:
+
+def replace_file(path: Path, content: Content) -> None:
     """Write under a temporary name and then rename, so that a failure leaves the old file as it was."""
-    pieces = [content] if isinstance(content, bytes | bytearray | memoryview) else content
-    if path.exists() and not path.is_file():
-        with path.open("wb") as file:  # a pipe or a device such as /dev/null, which a rename would destroy
-            file.writelines(pieces)
-        return
-    path = path.resolve()
-    temporary = path.with_name(f".rbf-torch-{secrets.token_hex(8)}.tmp")
+    replace_files({path: content})
+
+
+def replace_files(contents: Mapping[Path, Content]) -> None:
+    """`replace_file` for all of the files or none. Put the largest last, since the others' old contents are copied."""
+    streams = [path for path in contents if path.exists() and not path.is_file()]  # a rename would destroy them
+    files = [_Replacement(path) for path in contents if path not in streams]
     try:
-        with temporary.open("xb") as file:
-            if path.exists():
-                temporary.chmod(path.stat().st_mode)
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        for file in files:
+            _write(file.new, contents[file.path], file.path)
+        for file in filter(lambda file: file.path.exists(), files[:-1]):
+            with naming(file.path):
+                shutil.copy2(file.path, file.old)
+        for path in streams:  # late, because what a pipe or a device gets cannot be taken back
+            _write(path, contents[path], path)
+        _rename_all(files)
     finally:
-        temporary.unlink(missing_ok=True)
+        for temporary in (path for file in files for path in (file.new, file.old)):
+            with contextlib.suppress(OSError):  # most are gone, or were never made
+                temporary.unlink()
 
 
 def predictions_as_csv(predictions: pd.Series, probabilities: pd.DataFrame | None = None) -> str:
@@ -36,16 +45,65 @@ def predictions_as_csv(predictions: pd.Series, probabilities: pd.DataFrame | Non
     return as_csv(pd.concat([predictions, *extra], axis=1))
 
 
-def as_csv(table: pd.DataFrame, *, header: bool = True) -> str:
+def as_csv(table: pd.DataFrame, *, header: bool = True, separator: str = ",") -> str:
     """CSV text. A name or a cell that a spreadsheet would run as a formula gets an apostrophe in front."""
-    columns = [
-        column
-        if pd.api.types.is_numeric_dtype(column)
-        else column.map({cell: _as_inert_text(str(cell)) for cell in column.dropna().unique()})
-        for _, column in table.items()
-    ]
     names = [_as_inert_text(str(name)) for name in table.columns]
-    return pd.concat(columns, axis=1).to_csv(index=False, header=header and names, lineterminator="\n")
+    columns, texts = [], names.copy()
+    for _, column in table.items():
+        if not pd.api.types.is_numeric_dtype(column):
+            inert = {cell: _as_inert_text(str(cell)) for cell in column.dropna().unique()}
+            column = column.map(inert)
+            texts.extend(inert.values())
+        columns.append(column)
+    # csv may leave a carriage return unquoted, and readers start a new row there.
+    quoting = csv.QUOTE_NONNUMERIC if "\r" in "".join(texts) else csv.QUOTE_MINIMAL
+    return pd.concat(columns, axis=1).to_csv(
+        index=False, sep=separator, header=header and names, lineterminator="\n", quoting=quoting
+    )
+
+
+class _Replacement:
+    """The user's `path`, the file that it leads to, and hidden names beside that for the new and the old contents."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.target = path, Path(os.path.realpath(path))
+        self.new, self.old = (self.target.with_name(f".rbf-torch-{secrets.token_hex(8)}.tmp") for _ in range(2))
+
+
+def _write(destination: Path, content: Content, path: Path) -> None:
+    """Errors in writing name `path`. Those in making the content, which may be read from a table, do not."""
+    is_temporary = destination != path
+    with naming(path):
+        file = destination.open("xb" if is_temporary else "wb")
+    try:
+        with naming(path):
+            if is_temporary and path.exists():
+                shutil.copymode(path, destination)
+        for piece in [content] if isinstance(content, bytes | bytearray | memoryview) else content:
+            with naming(path):
+                file.write(piece)
+                file.flush()
+        with naming(path):
+            if is_temporary:
+                os.fsync(file.fileno())
+            file.close()
+    finally:
+        with contextlib.suppress(OSError):  # closing repeats a write that failed
+            file.close()
+
+
+def _rename_all(files: list[_Replacement]) -> None:
+    try:
+        for file in files:
+            with naming(file.path):
+                file.new.replace(file.target)
+    finally:
+        renamed = [file for file in files if not file.new.exists()]
+        for file in renamed if len(renamed) < len(files) else ():
+            if file.old.exists():
+                file.old.replace(file.target)
+            else:
+                file.target.unlink()
 
 
 def _as_inert_text(label: str) -> str:

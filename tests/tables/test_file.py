@@ -1,4 +1,5 @@
 import contextlib
+import hashlib
 import json
 import math
 import warnings
@@ -24,6 +25,7 @@ from rbf_torch.tables import NumberColumn, TableModel, Values
 # over (number − 10) / 2 with gaps as 12, then blue, red.
 STORED = Path(__file__).parent / "stored"
 REGRESSION = STORED / "format-1-regression.rbf"
+CHECKED = STORED / "format-2-checksum.rbf"  # the same regression
 
 
 def test_the_stored_regression_predicts_its_formula():
@@ -135,6 +137,45 @@ def test_a_newer_or_damaged_file_says_so(tmp_path, change, message):
         TableModel.load(tmp_path / "changed")
 
 
+def test_the_stored_model_with_a_checksum_predicts_its_formula():
+    frame = pd.DataFrame({"colour": ["blue"], "size": [10]})
+    assert TableModel.load(CHECKED).predict(frame).item() == pytest.approx(100 + 10 * (2 - math.exp(-1.5) + 0.5))
+
+
+def test_the_checksum_is_as_documented(tmp_path):
+    TableModel.load(STORED / "format-2-dates.rbf").save(tmp_path / "model")
+    with safetensors.safe_open(tmp_path / "model", "np") as stored:
+        document, names = json.loads(stored.metadata()["rbf_torch"]), sorted(stored.keys())
+        checksum = document.pop("checksum")
+        content = json.dumps(document).encode()
+        for name, array in zip(names, map(stored.get_tensor, names), strict=True):
+            content += json.dumps([name, array.dtype.name, array.shape]).encode() + array.tobytes()
+    assert checksum == hashlib.sha256(content).hexdigest()
+
+
+@pytest.mark.parametrize("flipped_bits", [0x01, 0x10])
+def test_a_changed_byte_is_refused_or_changes_nothing(tmp_path, flipped_bits):
+    content, loaded = CHECKED.read_bytes(), []
+    expected = TableModel.load(CHECKED).to_bytes()
+    for place, byte in enumerate(content):
+        (tmp_path / "model").write_bytes(content[:place] + bytes([byte ^ flipped_bits]) + content[place + 1 :])
+        with contextlib.suppress(InputError):
+            assert TableModel.load(tmp_path / "model").to_bytes() == expected
+            loaded.append(place)
+    key = content.index(b"checksum")
+    assert set(loaded) <= set(range(key, key + len("checksum")))
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("*.rbf")), ids=lambda path: path.stem)
+def test_a_saved_model_of_any_kind_is_refused_with_its_end_zeroed(tmp_path, stored):
+    content = TableModel.load(stored).to_bytes()
+    (tmp_path / "model").write_bytes(content)
+    assert TableModel.load(tmp_path / "model").to_bytes() == content
+    (tmp_path / "model").write_bytes(content.rstrip(b"\0")[:-1].ljust(len(content), b"\0"))
+    with pytest.raises(InputError, match="damaged"):
+        TableModel.load(tmp_path / "model")
+
+
 def places(node):
     for key in node if isinstance(node, dict) else range(len(node)):
         yield node, key
@@ -166,6 +207,7 @@ def test_any_damage_to_a_files_fields_is_harmless_or_named(tmp_path_factory, sto
     with safetensors.safe_open(stored, "pt") as file:
         document = json.loads(file.metadata()["rbf_torch"])
     tensors, path = safetensors.torch.load(stored.read_bytes()), tmp_path_factory.getbasetemp() / "damaged"
+    document.pop("checksum", None)  # or it would refuse them all
     if random.random() < 0.25:
         name = random.choice(sorted(tensors))
         tensor = tensors[name]
