@@ -40,7 +40,7 @@ def check_output(output: Path, inputs: Sequence[Path], flag: str = "-o") -> None
     if output.is_dir():
         raise InputError(f"{output} is a folder. Give {flag} the name of a file.")
     _check_apart(output, inputs, flag)
-    is_stream = output.exists() and not output.is_file()
+    is_stream = output.exists() and not _real(output).is_file()
     folder = _real(output).parent if output.is_symlink() else output.parent
     if not is_stream and not folder.is_dir():
         raise InputError(f"There is no folder {folder} to write {output.name} in. Create it first.")

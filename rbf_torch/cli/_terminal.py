@@ -21,7 +21,7 @@ def say(line: str = "") -> None:
 
 def write_out(content: Iterable[bytes]) -> None:
     passing_note("")
-    for piece in map(memoryview, content):
+    for piece in content:
         with naming(STANDARD_OUTPUT):
             while piece:  # under `python -u`, a write may take only a part
                 piece = piece[sys.stdout.buffer.write(piece) :]

@@ -53,7 +53,8 @@ def missing_columns(names: list[str], columns: list[str], used: Iterable[str] = 
     """`used` are columns that other names stand for, so none of them is offered."""
     used = set(used)
     close = nearest(names[0], (column for column in columns if column not in used))
-    hint = _presence(columns) if close is None else f"Did you mean {close!r}{f' for {names[0]!r}' * (len(names) > 1)}?"
+    which = f" for {names[0]!r}" * (len(names) > 1)
+    hint = _presence(columns) if close is None else f"Did you mean {close!r}{which}?"
     return InputError(f"{_absence(names)} {hint}")
 
 

@@ -23,7 +23,8 @@ def replace_file(path: Path, content: Content) -> None:
 
 def replace_files(contents: Mapping[Path, Content]) -> None:
     """`replace_file` for all of the files or none. Put the largest last, since the others' old contents are copied."""
-    streams = [path for path in contents if path.exists() and not path.is_file()]  # a rename would destroy them
+    # A rename would destroy a pipe or a device, and miss an open file that has no name, as /dev/stdout may be.
+    streams = [path for path in contents if path.exists() and not path.resolve().is_file()]
     files = [_Replacement(path) for path in contents if path not in streams]
     try:
         for file in files:

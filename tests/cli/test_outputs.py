@@ -12,6 +12,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import tty
 from pathlib import Path
@@ -118,6 +119,12 @@ def test_a_model_that_no_reader_took_is_an_error(run):
         outcome = run(f"{FIT} -o /dev/fd/{pipe.fileno()}")
     assert outcome.code == 2
     assert "reader has gone" in outcome.err
+
+
+def test_an_open_file_that_has_no_name_gets_the_model(run):
+    with tempfile.TemporaryFile(dir=".") as file:
+        run(f"{FIT} -o /dev/fd/{file.fileno()}")
+        assert file.read() == Path("model").read_bytes()
 
 
 def test_a_summary_does_not_join_a_model_on_standard_output(run):
