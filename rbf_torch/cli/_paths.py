@@ -96,7 +96,7 @@ def _folders_read(path: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _is_skipped(path: Path) -> bool:
-    return path.name.startswith((".", "_"))
+    return path.name.startswith((".", "_")) and "=" not in path.name  # _day=1 is a partition
 
 
 def _real(path: Path) -> Path:
