@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from rbf_torch.errors import InputError
 
-_TABLE = "a CSV, Parquet or xlsx file, a folder of such files, or - for standard input"
+_TABLE = "a CSV, Parquet or xlsx file, perhaps compressed, a folder of such files, or - for standard input"
 
 
 class _Parser(argparse.ArgumentParser):

@@ -15,8 +15,7 @@ from rbf_torch.cli._progress import Progress
 from rbf_torch.cli._table import describe, note_skipped, table_of
 from rbf_torch.cli._terminal import amount, note, say
 from rbf_torch.fitting import MOST_CENTERS
-from rbf_torch.tables import Classes, PreparedTable, TableModel
-from rbf_torch.tables._write import replace_files
+from rbf_torch.tables import Classes, PreparedTable, TableModel, replace_files
 
 
 def fit(options: Namespace) -> None:

@@ -57,6 +57,7 @@ def _run(options: Namespace) -> None:
         stack.enter_context(closed_streams_reserved())
         stack.enter_context(warnings.catch_warnings(action="always", category=RBFWarning))
         warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+        warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions, which change no value
         # Each command loads only what it needs: torch, and for compare matplotlib too.
         module = options.command if options.command in ("fit", "compare") else "predict"
         getattr(importlib.import_module(f"rbf_torch.cli._{module}"), options.command)(options)

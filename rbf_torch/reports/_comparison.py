@@ -12,7 +12,7 @@ from matplotlib.ticker import LogFormatter, NullLocator, StrMethodFormatter
 
 from rbf_torch.recipe import Outcome
 from rbf_torch.reports._drawing import as_png, rounded
-from rbf_torch.tables._write import replace_files
+from rbf_torch.tables import replace_files
 
 _RUN = ["method", "n_centers", "seed"]
 _MARKERS = "osD^v"

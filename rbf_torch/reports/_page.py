@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,12 +13,16 @@ from rbf_torch.recipe import Fit, Trial
 from rbf_torch.reports import _page_plots, _relevance
 from rbf_torch.reports._drawing import rounded
 from rbf_torch.reports._html import Markup, bar, page, picture, table, tag
-from rbf_torch.tables import Classes, PreparedTable, StringColumn, TableModel
+from rbf_torch.tables import Classes, PreparedTable, StringColumn, TableModel, replace_file
 
 _SAMPLE = 2_000  # rows
 _MOST_CLASSES = 30
 _MOST_COLUMNS = 30
 _MOST_CENTERS = 1_024
+
+
+def write_report(path: Path, model: TableModel, rows: PreparedTable, fit: Fit, trials: Sequence[Trial]) -> None:
+    replace_file(path, report_page(model, rows, fit, trials))
 
 
 def report_page(model: TableModel, rows: PreparedTable, fit: Fit, trials: Sequence[Trial]) -> bytes:

@@ -11,7 +11,7 @@ from rbf_torch.tables._prepare import PreparedTable, open_table, prepare
 from rbf_torch.tables._read import read_table
 from rbf_torch.tables._reading import Reading
 from rbf_torch.tables._target import Classes, Values
-from rbf_torch.tables._write import as_csv, predictions_as_csv, replace_file
+from rbf_torch.tables._write import as_csv, predictions_as_csv, replace_file, replace_files
 
 # Lightning takes seconds to load, and predicting needs none of it.
 if TYPE_CHECKING:
@@ -36,5 +36,6 @@ __all__ = [
     "prepare",
     "read_table",
     "replace_file",
+    "replace_files",
     "spans",
 ]

@@ -32,7 +32,7 @@ from rbf_torch.tables._target import Classes, Target, Values
 if TYPE_CHECKING:
     from rbf_torch.tables._model import TableModel
 
-FORMAT = 2
+FORMAT = 3
 _KEY = "rbf_torch"
 _WARP, _LANDMARKS, _ERRORS = "warp.", "novelty.landmarks", "intervals.errors"
 _FEATURES: dict[str, type[Feature]] = {

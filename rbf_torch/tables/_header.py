@@ -93,7 +93,7 @@ def labels(row: Row, names: Collection[str] | None, file_name: str) -> list[str]
             "which names the columns 1, 2, 3 and so on."
         )
     if names and not found:
-        error = missing_columns(list(names)[:1], row.filled)
+        error = missing_columns(list(names)[:-1] or list(names), row.filled)  # a model's target is last, and optional
         is_position = len(names) == 1 and next(iter(names)) in numbered(len(row.cells))
         raise InputError(f"{error}{' If the first row is data, use --no-header.' * is_position}")
     # Beside a model's columns, any others are ignored.

@@ -17,7 +17,7 @@ from rbf_torch.tables._centers import decoded, encoded_centers
 from rbf_torch.tables._columns import conformed
 from rbf_torch.tables._doubts import Doubts
 from rbf_torch.tables._features import Feature, StringColumn, encode
-from rbf_torch.tables._names import as_read, required
+from rbf_torch.tables._names import as_read, required, required_by_model
 from rbf_torch.tables._notation import Habits, Notation
 from rbf_torch.tables._onnx import as_onnx
 from rbf_torch.tables._prepare import PreparedTable
@@ -110,6 +110,7 @@ class TableModel:
         doubts, notation = Doubts(self.features, self.habits), Notation(reading or Reading(), self.habits)
         for frame in frames:
             rows = as_read(frame)
+            required_by_model([feature.name for feature in self.features], rows.columns, self.target.name)
             kept = {name: rows[name].array for name in required(keep, rows.columns).values()}
             x, novelty = self._inputs(conformed(rows, self.features, notation), doubts)
             outputs = self.network.predict(x).double()
@@ -139,7 +140,7 @@ class TableModel:
         scores, name = Scores(self.target), self.target.name
         summaries = Summaries(name, notation.reading)
         for frame in map(as_read, frames):
-            spelled = required([*(feature.name for feature in self.features), name], frame.columns)[name]
+            spelled = required_by_model([*(feature.name for feature in self.features), name], frame.columns, name)[name]
             frame = summaries.removed_from(frame)
             is_known = scores.are_known(notation.blanked(frame[[spelled]])[spelled])
             rows = conformed(frame[is_known], [*self.features, self.target], notation)

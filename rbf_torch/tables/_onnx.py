@@ -81,7 +81,8 @@ class _WholeModel(nn.Module):
         self.target, self.calibration = model.target, model.calibration or Calibration()
         inputs = [(column, *fields) for column, feature in enumerate(model.features) for fields in _inputs(feature)]
         by_field = torch.tensor(inputs, dtype=torch.float64).mT.clone()
-        columns, self.codes, self.fills, self.means, self.scales, self.periods, self.phases = by_field
+        columns, self.codes, self.fills, self.means, self.scales = by_field[:5]
+        self.lows, self.highs, self.periods, self.phases = by_field[5:]
         self.columns, self.has_cycles = columns.long(), bool(self.periods.any())
         self.turn = torch.tensor([2 * np.pi], dtype=torch.float64)
         self.is_number = torch.tensor([isinstance(model.features[column], NumberColumn) for column in self.columns])
@@ -95,6 +96,7 @@ class _WholeModel(nn.Module):
         x = torch.where(x == x, x, self.fills)
         for mark in self.missing:
             x = torch.where((x == mark) & self.is_number, self.fills, x)
+        x = torch.minimum(torch.maximum(x, self.lows), self.highs)
         scaled = ((x - self.means) / self.scales).clamp(-FARTHEST, FARTHEST)
         if self.has_cycles:
             turns = x / torch.where(self.periods > 0, self.periods, self.scales) + self.phases
@@ -107,13 +109,14 @@ class _WholeModel(nn.Module):
 
 
 def _inputs(feature: Feature) -> list[tuple[float, ...]]:
-    """For each input: its category or −1, its fill, mean and scale, and the period and phase of its wave."""
+    """For each input: its category or −1, its fill, mean, scale and limits, and the period and phase of its wave."""
     if isinstance(feature, TextColumn):
         gap = feature.categories.index("") if "" in feature.categories else -1
-        return [(category, gap, 0, 1, 0, 0) for category in range(feature.width)]
+        return [(category, gap, 0, 1, -np.inf, np.inf, 0, 0) for category in range(feature.width)]
     assert isinstance(feature, NumberColumn | DateColumn)
     waves = [(PERIODS[cycle], phase) for cycle in getattr(feature, "cycles", ()) for phase in (0, 0.25)]
-    return [(-1, feature.fill, feature.mean, feature.scale, *wave) for wave in [(0, 0), *waves]]
+    limits = -np.inf if feature.low is None else feature.low, np.inf if feature.high is None else feature.high
+    return [(-1, feature.fill, feature.mean, feature.scale, *limits, *wave) for wave in [(0, 0), *waves]]
 
 
 def _warped(warp: ColumnWarp, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import pandas as pd
 from rbf_torch.errors import InputError
 from rbf_torch.tables._columns import conformed
 from rbf_torch.tables._features import Feature, NumberColumn
-from rbf_torch.tables._names import matched, numbered, required
+from rbf_torch.tables._names import matched, numbered, required, required_by_model
 from rbf_torch.tables._notation import Notation
 from rbf_torch.tables._read import no_rows, rows_in_a_part
 from rbf_torch.tables._reading import Reading
@@ -25,7 +25,7 @@ def in_parts(
     model: "TableModel", path: str | Path, keep: Collection[str], reading: Reading, progress: Progress | None
 ) -> Iterator[pd.DataFrame]:
     shards, names = _opened(model, path, reading)
-    required([feature.name for feature in model.features], names)
+    required_by_model([feature.name for feature in model.features], names, model.target.name)
     required(keep, names)
     width = sum(getattr(feature, "width", 1) for feature in model.features) + model.target.width
     return _parts(model, shards, names, keep, rows_in_a_part(max(width, len(names))), progress)

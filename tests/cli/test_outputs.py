@@ -348,12 +348,22 @@ def test_errors_and_warnings_are_safe_to_print_from_python(run):
         warn("é\u202e")
 
 
-def test_a_missing_column_is_not_offered_the_others_as_choices(run):
-    houses(5, 0).drop(columns="age").to_csv("new.csv", index=False)
-    message = run("predict model new.csv").err
-    assert "Column 'age' is not in the table." in message
-    assert "The table has 'area', 'town', 'price'." in message
-    assert "choices" not in message
+def test_a_missing_column_is_told_with_what_the_model_needs(run):
+    frame = houses(50, 0).set_axis(["price_1", "price_2", "town", "price"], axis=1)
+    frame.to_csv("train.csv", index=False)
+    run(f"{FIT} -o model")
+    frame.drop(columns="price_2").to_csv("new.csv", index=False)
+    expected = (
+        "Column 'price_2' is not in the table. The model needs 'price_1', 'price_2', 'town'. "
+        "The table has 'price_1', 'town', 'price'. Add what is missing."
+    )
+    assert run("predict model new.csv").err == run("evaluate model new.csv").err == f"Error: {expected}\n"
+    with pytest.raises(InputError, match=expected):
+        TableModel.load("model").predict(pd.read_csv("new.csv"))
+    with pytest.raises(InputError, match="If 'twon' is 'town', rename it"):
+        TableModel.load("model").predict(frame.rename(columns={"town": "twon"}))
+    Path("new.csv").write_text("u,v\n1,2\n")
+    assert "Nor are 'price_2', 'town'. The table has 'u', 'v'." in run("predict model new.csv").err
 
 
 def test_a_list_of_choices_shows_what_it_leaves_out():

@@ -25,7 +25,7 @@ from rbf_torch.tables import NumberColumn, TableModel, Values
 # over (number − 10) / 2 with gaps as 12, then blue, red.
 STORED = Path(__file__).parent / "stored"
 REGRESSION = STORED / "format-1-regression.rbf"
-CHECKED = STORED / "format-2-checksum.rbf"  # the same regression
+CHECKED = STORED / "format-3-limits.rbf"  # the same regression, where a size above 12 counts as 12
 
 
 def test_the_stored_regression_predicts_its_formula():
@@ -118,7 +118,7 @@ def test_a_foreign_file_is_refused(tmp_path, write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda document, tensors: document.update(format=3, features=None), "format 3.*Upgrade"),
+        (lambda document, tensors: document.update(format=99, features=None), "format 99.*Upgrade"),
         (lambda document, tensors: document.update(format="1"), "damaged"),
         (lambda document, tensors: document.update(target=None), "damaged"),
         (lambda document, tensors: document["features"].pop(), "damaged"),
@@ -137,9 +137,11 @@ def test_a_newer_or_damaged_file_says_so(tmp_path, change, message):
         TableModel.load(tmp_path / "changed")
 
 
-def test_the_stored_model_with_a_checksum_predicts_its_formula():
-    frame = pd.DataFrame({"colour": ["blue"], "size": [10]})
-    assert TableModel.load(CHECKED).predict(frame).item() == pytest.approx(100 + 10 * (2 - math.exp(-1.5) + 0.5))
+def test_the_stored_model_with_a_checksum_and_a_limit_predicts_its_formula():
+    frame = pd.DataFrame({"colour": "blue", "size": [10, 999999]})
+    expected = [100 + 10 * (2 - math.exp(-1.5) + 0.5), 100 + 10 * (2 * math.exp(-0.5) - math.exp(-1) + 0.5)]
+    with pytest.warns(RBFWarning, match="999999"):
+        assert TableModel.load(CHECKED).predict(frame).tolist() == pytest.approx(expected)
 
 
 def test_the_checksum_is_as_documented(tmp_path):

@@ -59,6 +59,12 @@ def test_dates_and_marks_of_gaps_are_inside_the_graph(tmp_path):
     assert exported == pytest.approx(model.predict(frame), abs=0.1)
 
 
+def test_the_limit_on_wild_cells_is_inside_the_graph(tmp_path):
+    model, frame = TableModel.load(STORED / "format-3-limits.rbf"), pd.DataFrame({"colour": "red", "size": [3, 12, 99]})
+    expected = model.predict(frame.assign(size=[3, 12, 12]))
+    assert run_exported(model, frame, tmp_path / "m.onnx")[0] == pytest.approx(expected)
+
+
 def test_a_model_of_strings_is_refused(tmp_path):
     with pytest.raises(rbf.InputError, match="no distance between strings"):
         TableModel.load(STORED / "format-1-strings.rbf").export(tmp_path / "m.onnx")
