@@ -85,7 +85,7 @@ class TensorDataModule(LightningDataModule):
         x: Rows of shape (N, ...).
         y: Values of shape (N,) or (N, out), or class numbers from 0.
         sample_weight: (N,) weights of the rows' losses.
-        batch_size: Rows in a batch, on each device.
+        batch_size: Rows in a batch, on each device. `Tuner.scale_batch_size` sets the attribute of this name.
         validation_share: The share of the rows that is held out at random.
         seed: Fixes the split and the shuffles.
     """
@@ -104,7 +104,7 @@ class TensorDataModule(LightningDataModule):
         checks.require_count("batch_size", batch_size)
         if not 0 <= validation_share < 1:
             raise InputError(f"validation_share must be at least 0 and under 1, not {validation_share!r}.")
-        self._batch_size, self._validation_share, self._seed = batch_size, validation_share, seed
+        self.batch_size, self._validation_share, self._seed = batch_size, validation_share, seed
         self._hold(x, y, sample_weight)
 
     def _hold(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> None:
@@ -133,7 +133,7 @@ class TensorDataModule(LightningDataModule):
                 (part.to(ops.wide_dtype(device)) if part.dtype == torch.float64 else part).to(device)
                 for part in tensors
             ),
-            batch_size=self._batch_size,
+            batch_size=self.batch_size,
             seed=seed,
             rank=trainer.global_rank if trainer else 0,
             world_size=trainer.world_size if trainer else 1,

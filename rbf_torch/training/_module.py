@@ -10,13 +10,15 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
+from torch.nn.utils import prune
 from torchmetrics import MetricCollection
 
 from rbf_torch import checks, ops
-from rbf_torch.errors import InputError
+from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
 from rbf_torch.solvers import failing_together, sample_size
+from rbf_torch.training._callbacks import is_finding_rate, renew_copies, require_statistics_kept
 from rbf_torch.training._loaders import for_scoring, for_training, group_of, intercept
 from rbf_torch.training._memory import require_room_to_build, require_room_to_start, require_room_to_train
 from rbf_torch.training._objective import TASKS
@@ -66,6 +68,7 @@ class RBFModule(LightningModule):
 
     initialized: Tensor
     _largest_batch = 0  # that is known to fit in memory
+    _are_rows_counted = False  # by a trainer, for n_centers="all"
 
     def __init__(
         self,
@@ -107,7 +110,8 @@ class RBFModule(LightningModule):
         self._centers = centers if given is None else given.clone()
         self.backbone = backbone
         self.warp = ColumnWarp(in_features, warp) if warp else None
-        self._build_network(1 if n_centers == "all" else n_centers)  # type: ignore[arg-type]
+        self.network = self._new_network(1 if n_centers == "all" else n_centers)  # type: ignore[arg-type]
+        self._freeze()
         if given is not None:
             self.network.layer.initialize(given, centers=given)
         self.register_buffer("initialized", torch.tensor(0.0))  # a float, which weight averaging can take
@@ -144,6 +148,8 @@ class RBFModule(LightningModule):
         settings, layer = self.hparams, self.network.layer
         features = checks.as_rows("x", features, layer.in_features)
         self._task.require_targets(y)
+        if settings["n_centers"] == "all" and not (self.initialized or self._are_rows_counted):
+            self._resize(len(features))
         if self.warp is not None:
             features = self.warp.initialize(features).transform(features)
         features = self._as_input(features)
@@ -166,7 +172,9 @@ class RBFModule(LightningModule):
         # The parameters must have their size before the optimiser and DDP take hold of them.
         if stage == "fit" and self.hparams["n_centers"] == "all" and not self.initialized:
             self.trainer.fit_loop.setup_data()
-            self._build_network(count_rows(self.trainer))
+            self._resize(count_rows(self.trainer))
+            self._are_rows_counted = True
+            renew_copies(self)
 
     def teardown(self, stage: str) -> None:
         for loop in (self.trainer.fit_loop, *self._scoring_loops()):
@@ -174,21 +182,23 @@ class RBFModule(LightningModule):
 
     def on_train_start(self) -> None:
         if self.backbone is not None and "backbone" in self.hparams["freeze"]:
+            require_statistics_kept(self.trainer, self.backbone)
             self.backbone.eval()  # or its batch norms would go on learning
         follow_settings(self.trainer, self._parts())
-        with failing_together(group_of(self.trainer)):
-            n_rows, batch_size = known_sizes(self.trainer)
-            self._require_room(batch_size)
-            if not self.initialized:
-                require_room_to_start(self.hparams, self.network.layer.n_centers, n_rows, self.network.layer.dtype)
-        if not self.initialized:
-            self._initialize_from_batches()
+        self._start()
+        self._warn_of_a_tuned_rate()
+        self._epoch_losses.clear()
         if self.hparams["alpha"]:
             self._penalty = self.hparams["alpha"] / (count_rows(self.trainer) * self._task.terms_in_row)
         self._generator = ops.seeded(self._seed(), self.global_rank, self.global_step, device=self.device)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        return one_cycle_adam(self.trainer, self._parts())
+        optimizer = one_cycle_adam(self.trainer, self._parts())
+        # No earlier hook has the batches, the device and a resumed checkpoint, and callbacks may copy the weights in
+        # any later one. A run with no last epoch loads its batches later, and starts in `on_train_start`.
+        if self.trainer.train_dataloader is not None:
+            self._start()
+        return optimizer
 
     def _parts(self) -> list[Part]:
         rate, layer, head = self.hparams["learning_rate"], self.network.layer, self.network.head
@@ -198,10 +208,10 @@ class RBFModule(LightningModule):
             10 / 3 if self.hparams["task"] == "classification" else 2 / 3 * min(1, 256 / layer.n_centers)
         )
         return [
-            ([layer.mu, head.bias, *(self.warp.parameters() if self.warp else [])], rate, 0.0),
-            ([layer.log_gamma], rate * 10 / 3, 0.0),
-            ([layer.projection], rate * min(1, 16 / layer.in_features), 0.0),
-            ([head.weight], head_rate, self.hparams["weight_decay"]),
+            ([*_named(layer, "mu"), *_named(head, "bias"), *(self.warp.parameters() if self.warp else [])], rate, 0.0),
+            (_named(layer, "log_gamma"), rate * 10 / 3, 0.0),
+            (_named(layer, "projection"), rate * min(1, 16 / layer.in_features), 0.0),
+            (_named(head, "weight"), head_rate, self.hparams["weight_decay"]),
             (self.backbone.parameters() if self.backbone else [], self.hparams["backbone_learning_rate"], 0.0),
         ]
 
@@ -239,6 +249,13 @@ class RBFModule(LightningModule):
         # `load_from_checkpoint` restores no data module, so one that joins later looks here for how rows were encoded.
         self._stored_data_states = {name: state for name, state in checkpoint.items() if name.endswith("DataModule")}
 
+    def on_validation_start(self) -> None:
+        # Sums that `Trainer.validate` left are inference tensors, which the validation inside `fit` cannot add to.
+        self.validation_metrics.reset()
+
+    def on_test_start(self) -> None:
+        self.test_metrics.reset()
+
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self._score(batch, "val_loss", self.validation_metrics, dataloader_idx)
 
@@ -248,15 +265,29 @@ class RBFModule(LightningModule):
     def predict_step(self, batch: Tensor | Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         return self(batch if isinstance(batch, Tensor) else batch[0])
 
-    def _build_network(self, n_centers: int) -> None:
+    def _new_network(self, n_centers: int) -> RBFNetwork:
         settings = self.hparams
         require_room_to_build(settings, n_centers, self.dtype, self.device)  # type: ignore[arg-type]
         options = {name: settings[name] for name in ("gamma", "widths", "basis", "projection", "normalize")}
         options |= {"device": self.device, "dtype": self.dtype}
-        layer = RBFLayer(settings["in_features"], n_centers, **options)
-        self.network = RBFNetwork(layer, settings["out_features"])
-        for parameter in self.network.head.parameters():
+        network = RBFNetwork(RBFLayer(settings["in_features"], n_centers, **options), settings["out_features"])
+        for parameter in network.head.parameters():
             nn.init.zeros_(parameter)
+        return network
+
+    def _resize(self, n_centers: int) -> None:
+        """The layer and the head stay the same objects, since a callback may hold them."""
+        layer, head = self.network.layer, self.network.head
+        if n_centers == layer.n_centers:
+            return
+        new = self._new_network(n_centers)
+        layer.mu = new.layer.mu.requires_grad_(layer.mu.requires_grad)
+        layer.log_gamma = new.layer.log_gamma.requires_grad_(layer.log_gamma.requires_grad)
+        head.weight = new.head.weight.requires_grad_(head.weight.requires_grad)
+        layer.n_centers = head.in_features = n_centers
+
+    def _freeze(self) -> None:
+        layer = self.network.layer
         parts: dict[str, nn.Module | Tensor | None] = {
             "mu": layer.mu,
             "gamma": layer.log_gamma,
@@ -265,7 +296,7 @@ class RBFModule(LightningModule):
             "warp": self.warp,
             "backbone": self.backbone,
         }
-        for name in settings["freeze"]:
+        for name in self.hparams["freeze"]:
             checks.require_choice("A part to freeze", name, parts)
             if (part := parts[name]) is not None:
                 part.requires_grad_(False)
@@ -283,10 +314,33 @@ class RBFModule(LightningModule):
         may_mix = self.hparams.get("mix_batches", True)  # a module that was pickled whole may lack it
         return for_training(loader, self.trainer, may_mix=may_mix, is_read_ahead=is_read_ahead, seed=self._seed)
 
+    def _start(self) -> None:
+        with failing_together(group_of(self.trainer)):
+            n_rows, batch_size = known_sizes(self.trainer)
+            self._require_room(batch_size)
+            if not self.initialized:
+                require_room_to_start(self.hparams, self.network.layer.n_centers, n_rows, self.network.layer.dtype)
+        if not self.initialized:
+            self._initialize_from_batches()
+            renew_copies(self)
+
+    def _warn_of_a_tuned_rate(self) -> None:
+        """`lr_find` takes the steepest fall of the loss for each unit of rate, which at tiny rates is noise."""
+        rate, given = self.hparams["learning_rate"], self.hparams_initial["learning_rate"]
+        if rate >= given or self.network.head.weight.any() or is_finding_rate(self.trainer):
+            return
+        if 0 < rate * (n_steps := self.trainer.estimated_stepping_batches) < 1:  # Adam's steps are about the rate
+            warn(
+                f"learning_rate was lowered from {given:g} to {rate:.2g}, which is too little to train in {n_steps:,} "
+                "steps. If Tuner.lr_find chose it, pass min_lr=0.01 to that, or update_attr=False."
+            )
+
     @torch.no_grad()
     def _initialize_from_batches(self) -> None:
         # A copy sees the batches as training will, and the backbone's own statistics stay as they were.
         backbone = copy.deepcopy(self.backbone)
+        if backbone is not None and "backbone" in self.hparams["freeze"]:
+            backbone.eval()
         most = sample_size(self.network.layer.n_centers)
         self.initialize(
             *starting_rows(self.trainer, most, lambda x: x if backbone is None else backbone(self._as_input(x)))
@@ -304,6 +358,8 @@ class RBFModule(LightningModule):
 
     def _training_outputs(self, x: Tensor) -> Tensor:
         features, layer, head = self._features(x), self.network.layer, self.network.head
+        if prune.is_pruned(self.network):
+            self.network(features[:1])  # its hooks apply the masks, and `weighted_sum` would pass them by
         noise, dropout, weight = self.hparams["input_noise"], self.hparams["dropout"], head.weight
         if noise:
             features = features + torch.empty_like(features).normal_(0, noise, generator=self._generator)
@@ -332,23 +388,30 @@ class RBFModule(LightningModule):
                 checks.require_finite(f"In the batch of step {self.global_step}, {name}", values.reshape(len(x), -1))
         at_zero = self._task.loss(self.network.head.bias.new_zeros(len(x), self._task.out_features), y, weights)
         if not loss < _DIVERGED * (1 + max(at_zero.item(), self._epoch_losses[0])):
-            raise self._divergence(f"the loss reached {loss:.3g}")
+            self._report_divergence(f"the loss reached {loss:.3g}")
 
     def _require_finite_parameters(self) -> None:
         if not all(parameter.isfinite().all() for parameter in self.parameters()):
-            raise self._divergence("a parameter is no longer finite")
+            self._report_divergence("a parameter is no longer finite")
 
-    def _divergence(self, sign: str) -> InputError:
+    def _report_divergence(self, sign: str) -> None:
+        if is_finding_rate(self.trainer):
+            return
         rate = self.hparams["learning_rate"]
         of_backbone = (
             ""
             if self.backbone is None
             else f", or lower the backbone's from {self.hparams['backbone_learning_rate']:g}"
         )
-        return InputError(
+        raise InputError(
             f"Training diverged at step {self.global_step}: {sign}. "
             f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.03):g} for instance{of_backbone}."
         )
+
+
+def _named(owner: nn.Module, name: str) -> list[Tensor]:
+    """Pruning keeps a parameter under a longer name, and puts a plain tensor in its place."""
+    return [parameter for full_name, parameter in owner.named_parameters() if name in full_name]
 
 
 def _fit_stored_weights(module: RBFModule, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
@@ -358,8 +421,8 @@ def _fit_stored_weights(module: RBFModule, state: dict[str, Tensor], prefix: str
         return
     if stored.dtype == torch.float64 and not module.initialized:
         module.double()
-    if module.hparams["n_centers"] == "all" and len(stored) != module.network.layer.n_centers:
-        module._build_network(len(stored))
+    if module.hparams["n_centers"] == "all":
+        module._resize(len(stored))
 
 
 def _check_settings(settings: Mapping[str, Any], *, has_backbone: bool) -> None:
