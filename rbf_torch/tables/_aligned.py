@@ -37,7 +37,7 @@ def space_splitter(
 ) -> tuple[int, Splitter] | None:
     """The header's line and how to cut it and those under it, if the columns are set apart by spaces."""
     head, wanted = head[:_ROWS_SEARCHED], [folded(name) for name in list(names or ())[:_ROWS_SEARCHED]]
-    words = functools.partial(_words, quote=max("\"'", key="".join(head).count))
+    words: Splitter = functools.partial(_words, quote=max("\"'", key="".join(head).count))
     starts = [
         start
         for start, line in enumerate(head)

@@ -1,5 +1,6 @@
 """Dates and times of day in their usual spellings, as days since 1970."""
 
+import numbers
 import re
 
 import numpy as np
@@ -96,8 +97,8 @@ def holds_dates(column: pd.Series) -> bool:
 
 def holds_compact_dates(column: pd.Series) -> bool:
     """Whether a column of numbers is all dates such as 20240131. Of other numbers in that range, one in 27 is one."""
-    if _cells.has_number_dtype(column) and (column.iloc[:10].astype(float) < 19e6).any():
-        return False
+    if len(column) == 0 or (isinstance(first := column.iloc[0], numbers.Real) and abs(float(first) - 2e7) > 1e6):
+        return False  # as nearly all columns show at a glance
     cells = _cells.some_filled(column).tolist()
     if len(set(cells)) < 2 or not all(re.fullmatch(r"(19|20)\d{6}(\.0)?", str(cell).strip()) for cell in cells):
         return False

@@ -174,7 +174,7 @@ Feature = NumberColumn | DateColumn | TextColumn | StringColumn
 def n_gaps(feature: Feature, column: pd.Series) -> int:
     """In a column that has been converted."""
     if isinstance(feature, NumberColumn | DateColumn):
-        return int(column.isna().sum())
+        return int(np.count_nonzero(pd.isna(column.to_numpy())))
     codes, texts = _cells.distinct(column)
     marks = _cells.GAPS - {text.lower() for text in getattr(feature, "categories", _cells.GAPS)} | {""}
     return int(texts.str.lower().isin(marks).to_numpy(bool)[codes].sum())
@@ -229,7 +229,7 @@ def _require_scalable(column: NumberColumn | DateColumn) -> None:
 
 def _filled(column: NumberColumn | DateColumn, values: np.ndarray) -> np.ndarray:
     if (column.low, column.high) != (None, None):
-        values = values.clip(column.low, column.high)
+        values = np.clip(values, column.low, column.high)
     gaps = np.isnan(values)
     return np.where(gaps, column.fill, values) if gaps.any() else values
 

@@ -49,7 +49,7 @@ def feature_for(column: pd.Series, kind: str, *, is_given: bool, share: float, a
     if limits != NO_LIMITS:
         fate = "It counts as just beyond the others, so that it does not set the column's scale"
         warn_of_wild(column, are_beyond(values, limits), fate)
-        values, known = values.clip(*limits), known[~are_beyond(known, limits)]
+        values, known = np.clip(values, *limits), known[~are_beyond(known, limits)]
     scaling = fill, *mean_and_scale(np.where(gaps, fill, values) if gaps.any() else values)
     if kind == "date":
         return DateColumn(name, *scaling, _cycles(known), *limits)

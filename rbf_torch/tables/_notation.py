@@ -14,7 +14,7 @@ import pandas as pd
 
 from rbf_torch.errors import InputError, warn
 from rbf_torch.tables import _cells
-from rbf_torch.tables._dates import Dates, as_moments
+from rbf_torch.tables._dates import Dates, as_moments, holds_dates
 from rbf_torch.tables._durations import as_seconds
 from rbf_torch.tables._names import matched
 from rbf_torch.tables._numbers import Numbers
@@ -122,6 +122,8 @@ class Notation:
 
     def _numbers(self, column: pd.Series, cells: Numbers) -> np.ndarray:
         if (words := cells.are_words()).any():
+            if self.usual and holds_dates(column):
+                raise _cells.bad_cell(column, words, "numbers", f"For dates, fit with --type '{column.name}=date'.")
             raise self._stray(column, words, "numbers")
         sample = "".join(map(str, column.iloc[:: 1 + len(column) // 1000].tolist()))
         decimal = self.reading.decimal or cells.decimal or _commonest(self._decimals)

@@ -65,7 +65,7 @@ class Numbers:
         return int(np.isnan(self._with_comma).sum() - np.isnan(self._with_point).sum())
 
     def are_ambiguous(self) -> np.ndarray:
-        return (np.abs(self._with_point - self._with_comma) > 0)[self._codes]
+        return ((self._with_point < self._with_comma) | (self._with_point > self._with_comma))[self._codes]
 
     def are_words(self) -> np.ndarray:
         return (np.isnan(self._with_point) & np.isnan(self._with_comma) & ~self._gaps)[self._codes]

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from rbf_torch.errors import InputError
 from rbf_torch.tables._cells import Source
-from rbf_torch.tables._delimited import too_many_columns
 from rbf_torch.tables._header import unique_labels
+from rbf_torch.tables._layout import too_many_columns
 from rbf_torch.tables._limits import MOST_COLUMNS
 from rbf_torch.tables._names import numbered
 

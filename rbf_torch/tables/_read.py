@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import pandas as pd
 
 from rbf_torch.errors import InputError
 from rbf_torch.tables._containers import container_of, copied, require_text, unzipped
-from rbf_torch.tables._delimited import Delimited, as_csv_text
+from rbf_torch.tables._delimited import Delimited
+from rbf_torch.tables._layout import Layout, as_csv_text
 from rbf_torch.tables._names import matched
 from rbf_torch.tables._notation import Habits
 from rbf_torch.tables._numbers import Numbers
@@ -20,6 +22,8 @@ from rbf_torch.tables._workbook import sheet_rows
 
 TableFile = Delimited | Parquet
 CELLS_IN_A_PART = 2**20
+# pandas saves and restores the process's warning filters as it parses, and two threads would restore each other's.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 def read_table(
@@ -40,17 +44,18 @@ def read_table(
         as_text: Columns whose cells are kept as they were typed. None means all.
         header: If False, the columns are named 1, 2, 3 and so on.
     """
-    file = open_file(path, names if header else None, reading or Reading())
-    texts = file.columns if as_text is None else list(matched(as_text, file.columns).values())
-    if not (frames := list(file.parts(texts))):
-        raise no_rows(file.name)
-    frame = frames[0].reset_index(drop=True)
-    is_all_text = isinstance(file, Delimited) and not file.is_plain
-    for name in frame.columns.difference(texts) if is_all_text else ():
-        with contextlib.suppress(ValueError):
-            values = pd.to_numeric(frame[name])
-            frame[name] = frame[name] if Numbers(frame[name]).are_ambiguous().any() else values
-    return frame
+    with _ONE_AT_A_TIME:
+        file = open_file(path, names if header else None, reading or Reading())
+        texts = file.columns if as_text is None else list(matched(as_text, file.columns).values())
+        if not (frames := list(file.parts(texts))):
+            raise no_rows(file.name)
+        frame = frames[0].reset_index(drop=True)
+        is_all_text = isinstance(file, Delimited) and not file.is_plain
+        for name in frame.columns.difference(texts) if is_all_text else ():
+            with contextlib.suppress(ValueError):
+                values = pd.to_numeric(frame[name])
+                frame[name] = frame[name] if Numbers(frame[name]).are_ambiguous().any() else values
+        return frame
 
 
 def open_file(
@@ -80,7 +85,7 @@ def open_file(
         else:
             require_text(path, name)
             text = Text.surveyed(path, name, reading.encoding)
-        table = Delimited(text, name, names, reading, keeps_empty_rows=usual is not None)
+        table = Delimited(Layout(text, name, names, keeps_empty_rows=usual is not None), reading)
     table.copies = copies
     return table
 

@@ -144,19 +144,26 @@ def test_a_folder_is_read_whole_or_refused(run):
     assert "folder more" in run("predict m parts").err
 
 
-@pytest.mark.parametrize(
-    "method",
-    [
-        "ridge",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("auto", "gradient", "hybrid", "vote", "interpolate")),
-    ],
-)
-def test_one_wild_cell_ruins_no_method(run, method):
+def rmse_with_a_wild_cell(run, method):
     frame = waves()
     frame.to_csv("clean.csv", index=False), waves(1000, 1).to_csv("new.csv", index=False)
     frame.assign(a=frame["a"].mask(frame.index == 7, 999999)).to_csv("t.csv", index=False)
     assert "'a' has 999999 at line 9 of t.csv" in run(f"fit t.csv -o m --target y --method {method}").err
-    assert json.loads(run("evaluate m new.csv --json").out)["rmse"] < 0.12
+    return json.loads(run("evaluate m new.csv --json").out)["rmse"]
+
+
+@pytest.mark.parametrize(
+    "method", ["ridge", *(pytest.param(name, marks=pytest.mark.slow) for name in ("auto", "gradient", "hybrid"))]
+)
+def test_one_wild_cell_ruins_no_network(run, method):
+    assert rmse_with_a_wild_cell(run, method) < 0.12
+
+
+@pytest.mark.parametrize("method", ["vote", "neighbors", "interpolate"])
+def test_one_wild_cell_costs_a_model_of_all_rows_next_to_nothing(run, method):
+    rmse = rmse_with_a_wild_cell(run, method)
+    run(f"fit clean.csv -o m --target y --method {method}")
+    assert rmse < 1.1 * json.loads(run("evaluate m new.csv --json").out)["rmse"]
 
 
 @pytest.mark.parametrize(

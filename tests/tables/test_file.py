@@ -17,7 +17,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import softmax
 from torch.testing import assert_close
 
-from rbf_torch import InputError, RBFLayer, RBFNetwork
+from rbf_torch import InputError, RBFLayer, RBFNetwork, RBFWarning
 from rbf_torch.tables import NumberColumn, TableModel, Values
 
 # Every later release must open these files. Never write them again.

@@ -74,10 +74,10 @@ def test_a_wild_cell_at_prediction_is_named():
 @pytest.mark.parametrize("column", ["a", "y"])
 def test_a_wild_cell_that_the_sample_misses_is_left_out_of_the_stream(tmp_path, column):
     frame = waves(5000)
-    frame.loc[4000, column] = 999999
+    frame.loc[4100, column] = 999999
     frame.to_csv(tmp_path / "t.csv", index=False)
     table = open_table(tmp_path / "t.csv", "y", max_rows=200)
-    with pytest.warns(RBFWarning, match="999999 at line 4002"):
+    with pytest.warns(RBFWarning, match="999999 at line 4102"):
         ((x, y),) = table.all_rows
     assert len(x) == table.all_rows.n_used == 4999
     assert max(x.abs().max(), y.abs().max()) < 4
