@@ -3,6 +3,7 @@ import shutil
 from datetime import date
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from lightning import Trainer
@@ -83,6 +84,19 @@ def test_a_checkpoint_of_format_1_scores_as_it_did(target, way):
     trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
     (scores,) = trainer.validate(module, data, ckpt_path=path, verbose=False, weights_only=True)
     assert {name: scores[name] for name in SCORES[target]} == pytest.approx(SCORES[target], rel=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::rbf_torch.errors.RBFWarning")
+@pytest.mark.parametrize("way", ["loaded module", "checkpoint"])
+def test_a_checkpoint_of_format_2_keeps_its_wild_cell_subtotal_and_split(way):
+    """Commit 7373a5d wrote it, and gave these figures. Its table has copies, durations and dates as digits too."""
+    path, table = str(STORED / "odd.ckpt"), str(STORED / "odd.csv")
+    data = TableDataModule(table, "y", validation_share=0.3, checkpoint=path if way == "checkpoint" else None)
+    module = RBFModule.load_from_checkpoint(path, weights_only=True)
+    trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    assert trainer.validate(module, data, verbose=False)[0]["val_rmse"] == pytest.approx(0.990785, rel=1e-4)
+    predictions = data.table_model(module).predict(pd.read_csv(table)[:3])
+    assert predictions.tolist() == pytest.approx([0.0770465, -0.0175109, 0.0881974], abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import contextlib
 import hashlib
 import json
 import math
+import pickle
 import warnings
 from pathlib import Path
 
@@ -142,6 +143,13 @@ def test_the_stored_model_with_a_checksum_and_a_limit_predicts_its_formula():
     expected = [100 + 10 * (2 - math.exp(-1.5) + 0.5), 100 + 10 * (2 * math.exp(-0.5) - math.exp(-1) + 0.5)]
     with pytest.warns(RBFWarning, match="999999"):
         assert TableModel.load(CHECKED).predict(frame).tolist() == pytest.approx(expected)
+
+
+def test_a_model_that_format_2s_release_pickled_predicts_its_formula():
+    model = pickle.loads((STORED / "format-2.pickle").read_bytes())
+    frame = pd.DataFrame({"colour": ["blue"], "size": [10]})
+    assert model.predict(frame).item() == pytest.approx(100 + 10 * (2 - math.exp(-1.5) + 0.5))
+    assert model.to_bytes() == TableModel.load(REGRESSION).to_bytes()
 
 
 def test_the_checksum_is_as_documented(tmp_path):
