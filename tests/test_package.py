@@ -1,15 +1,22 @@
+import ast
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parent.parent
 MODEL = ROOT / "tests/tables/stored/format-1-regression.rbf"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+USERS_REQUIREMENTS = [Requirement(text) for text in PROJECT["dependencies"] + PROJECT["optional-dependencies"]["onnx"]]
 
 
 def python(*arguments, **options):
@@ -29,6 +36,27 @@ def test_slow_imports_are_loaded_only_where_needed(tmp_path, arguments, expected
     log = python("-X", "importtime", *arguments, cwd=tmp_path).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert loaded & {"torch", "torch._dynamo", "pandas", "sklearn", "lightning", "matplotlib"} == expected
+
+
+def imported_packages(file):
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_every_package_that_the_source_imports_is_declared():
+    declared = {canonicalize_name(requirement.name) for requirement in USERS_REQUIREMENTS}
+    provided = {
+        name for name, owners in packages_distributions().items() if declared & {*map(canonicalize_name, owners)}
+    }
+    imported = {name for file in ROOT.glob("rbf_torch/**/*.py") for name in imported_packages(file)}
+    assert imported - provided - sys.stdlib_module_names == {"rbf_torch", "triton"}  # torch brings the Triton it needs
+
+
+def test_every_requirement_has_a_lower_bound_for_the_lowest_run_to_pin():
+    assert [str(needed) for needed in USERS_REQUIREMENTS if ">=" not in str(needed.specifier)] == []
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):

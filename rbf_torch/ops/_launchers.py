@@ -54,6 +54,7 @@ def _settings(width: int) -> dict[str, Any]:
         "BLOCK_B": 32,  # 64 spills on sm_80 for widths from 19 to 31
         "num_warps": 4,
         "maxnreg": 255,  # or ptxas may choose to spill, to fit more programs on a core
+        "enable_fp_fusion": True,  # Triton 3.9 warns that its default will change
     }
 
 

@@ -7,6 +7,7 @@ from matplotlib.image import imread
 METHODS = ["ridge", "gradient, beta only", "gradient", "gradient, then ridge", "hybrid"]
 
 
+@pytest.mark.slow
 def test_five_methods_share_a_start_and_an_objective(run, device):
     flags = f"--centers 4 8 --seeds 2 --gamma 0.5 --alpha 1 --epochs 250 --device {device}"
     outcome = run(f"compare train.csv --target price -o results {flags}")

@@ -97,6 +97,7 @@ def test_predictions_in_parts_line_up_and_a_late_fault_leaves_the_old_output(run
     assert Path("out.csv").read_text() == "old"
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_model_of_one_and_a_dead_rank_gives_none(run, tmp_path, monkeypatch):
     monkeypatch.undo(), monkeypatch.chdir(tmp_path)
     frame = houses(3000, 0)

@@ -18,6 +18,8 @@ from torch.testing import assert_close
 import rbf_torch as rbf
 from rbf_torch.solvers import _budget
 
+pytestmark = pytest.mark.slow
+
 X = torch.randn(150, 3, dtype=torch.float64, generator=seeded())
 X = X[X[:, 0].argsort()]  # so that the shards are unlike
 Y = 1000 + X[:, :2].sin() + 0.2 * torch.randn(150, 2, dtype=torch.float64, generator=seeded(1))

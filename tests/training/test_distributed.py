@@ -20,6 +20,8 @@ from torch.utils.data import DataLoader, TensorDataset
 from rbf_torch import InputError
 from rbf_torch.training import RBFModule, StreamedBatches, TensorDataModule
 
+pytestmark = pytest.mark.slow
+
 X = torch.randn(202, 2, generator=seeded())
 Y = (2 * X[:, :1]).sin()
 CUTS = {"even": 101, "uneven": 40, "first is empty": 0, "second is empty": 202}
