@@ -1,4 +1,4 @@
-# Sourced by the scripts here, which then call `set_up .` or `set_up '.[dev]'`. It runs under macOS's bash 3.2.
+# Sourced by the scripts here, which then call `set_up .` or `set_up '.[dev]'`. macOS has only bash 3.2.
 # PYTHON picks the interpreter. TORCH picks the torch requirement, for instance TORCH=torch==2.11.0.
 CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")/.."
 

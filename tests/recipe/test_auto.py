@@ -30,7 +30,6 @@ def test_learned_widths_win_where_most_columns_are_noise(device):
     )
 
 
-@pytest.mark.slow
 def test_pure_noise_is_not_learned(device):
     x, y = torch.randn(2200, 5), torch.randn(2200)
     result, _ = fit(x[:200], y[:200], n_centers=32, device=str(device))
