@@ -1,6 +1,7 @@
 """Novelty, intervals, explanations and the report."""
 
 import io
+import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -71,12 +72,13 @@ def test_the_bound_is_the_conformal_rank(count, level, rank):
     [
         ("m.rbf", 90, "such as 0.9"),
         ("m.rbf", 0.999, "at most 0.983"),
-        (STORED / "format-1-regression.rbf", 0.9, "Fit it again"),
-        (STORED / "format-1-strings.rbf", 0.9, "--probabilities"),
+        ("stored/format-1-regression.rbf", 0.9, "Fit it again"),
+        ("stored/format-1-strings.rbf", 0.9, "--probabilities"),
     ],
 )
 def test_an_interval_that_cannot_be_given_is_refused(run, model, level, message):
     run(FIT)
+    shutil.copytree(STORED, "stored")  # the clone's path may hold spaces, at which `run` splits
     houses(5, 0).assign(size=1, colour="red", word="cat").to_csv("new.csv", index=False)
     outcome = run(f"predict {model} new.csv --interval {level}")
     assert (outcome.code, outcome.out) == (2, "")
@@ -104,7 +106,8 @@ def test_the_nearest_neighbour_is_named_in_the_tables_own_units(run):
 
 def test_centres_come_back_through_a_warp(run):
     # Knots at 0, 1 and 3 have heights of -1, 1 and 2, and μ = 1.
-    assert table(run(f"centers {STORED / 'format-1-warp.rbf'}"))["size"].tolist() == [1]
+    shutil.copy(STORED / "format-1-warp.rbf", "warp.rbf")
+    assert table(run("centers warp.rbf"))["size"].tolist() == [1]
 
 
 class Page(HTMLParser):

@@ -113,6 +113,7 @@ def test_compile_as_one_graph(model):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(" " in torch.__file__, reason="Inductor does not quote the path of torch's libraries")
 def test_compile_with_inductor(device):
     model = scrambled(RBFNetwork(RBFLayer(3, 5), 2, bias=False), device)
     assert_values_and_gradients(compiled(model, "inductor"), model, rows_for(model, 7))
