@@ -1,10 +1,10 @@
 """One form for a table, whatever the order of its rows, and whether they are repeated or weighted."""
 
 import numpy as np
+import torch
 
-_MOST_LEVELS = 10  # of a column that counts as categories
-_FEW_COMBINATIONS = 64
-_DISPUTED_SHARE = 0.25  # of the rows, above which the table's other repeats count as observations too
+from rbf_torch.fitting import find_copies
+
 _SPARE_ROWS, _MOST_GROWTH = 2_000, 4  # bound the rows that large weights are spread over
 
 
@@ -17,43 +17,19 @@ def merged(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def observations(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """x, y and weights with a row for each thing that validation may leave out by itself. Weights must be positive.
 
-    Copies of a row become one, or each would vouch for the others and validation would reward learning the noise.
-    Rows that are equal by chance stay apart, or leaving one out would take all the evidence for its target along.
+    A weight counts as so many rows. Copies become one row with their summed weight, and rows that are equal by
+    chance stay apart.
     """
     first, labels = _groups(np.column_stack([x, y]))
     x, y, totals = x[first], y[first], np.bincount(labels, weights)
     counts = np.bincount(labels, np.clip(weights, 1, 2**40)).astype(np.int64)
     if counts.max() > 1:
-        counts = _independent_counts(x, y.reshape(len(y), -1), counts)
+        copies = find_copies(torch.tensor(x), torch.tensor(y).reshape(len(y), -1), counts=torch.tensor(counts))
+        counts = counts if copies is None else copies.observations.numpy().clip(1)
+        counts = np.ceil(counts * min(1, (_SPARE_ROWS + _MOST_GROWTH * len(x)) / counts.sum())).astype(np.int64)
     # Shuffled, since of equally near neighbours the earlier wins, and sorted ones would have the least y.
     order = np.random.default_rng(0).permutation(np.repeat(np.arange(len(x)), counts))
     return x[order], y[order], (totals / counts)[order]
-
-
-def _independent_counts(x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """How many observations each distinct pair of x and y stands for, given how often it occurs."""
-    first, labels = _groups(x)
-    is_disputed = np.bincount(labels)[labels] > 1  # the same x comes with another y, so it was observed anew
-    if not is_disputed.any():
-        by_chance = np.full(len(x), _is_crowded(x))
-    else:
-        counts = counts // np.gcd.reduce(counts)  # a whole table may have been copied
-        is_widespread = counts[is_disputed].sum() > _DISPUTED_SHARE * counts.sum() or _is_crowded(x[first])
-        # Only classes and other coarse targets can agree by chance.
-        by_chance = (is_disputed | is_widespread) & (len(_groups(y)[0]) <= max(len(y) / 2, 2))
-    counts = np.where(by_chance, counts, 1)
-    return np.ceil(counts * min(1, (_SPARE_ROWS + _MOST_GROWTH * len(x)) / counts.sum())).astype(np.int64)
-
-
-def _is_crowded(x: np.ndarray) -> bool:
-    """Whether distinct rows are categories in so few combinations that new rows will repeat them."""
-    combinations = 1
-    for column in x.T:
-        levels = len(np.unique(column))
-        combinations *= levels
-        if levels > _MOST_LEVELS or (len(x) > _FEW_COMBINATIONS and combinations > 2 * len(x)):
-            return False
-    return True
 
 
 def _groups(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -48,6 +48,7 @@ class Validation:
     classify: bool
     alpha: float | str | Sequence[float] | Tensor
     units: Units
+    scatter: float = 0.0  # under leave-one-out of merged rows, the mean square of the targets about their means
 
     def scores(self, centers: Tensor, gammas: Sequence[float]) -> list[Score]:
         if self.held_out is None:
@@ -113,8 +114,9 @@ class Validation:
             predictions = outputs(self._activations(tile.x, centers, gamma), tile)
             y = tile.y.to(alphas.device)[:, None]
             if self.classify:
-                misses += tile.total((predictions.argmax(-1) != y.argmax(-1)).double())
+                misses += tile.total(1 - y[:, 0].gather(1, predictions.argmax(-1)).double())
             squares += tile.total(predictions.sub_(y).square_().mean(-1))
+        squares += self.scatter * rows.total_weight
         columns = torch.stack([misses if self.classify else squares, squares], 1) / rows.total_weight
         resolution = 0.0
         if self.classify and rows.weights is not None:

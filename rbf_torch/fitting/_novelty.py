@@ -40,12 +40,25 @@ class Novelty:
             checks.require_choice("similarity", self.similarity, ["edit", "hamming"])
 
     @classmethod
-    def fit(cls, x: Tensor, *, similarity: str | None = None, generator: torch.Generator | None = None) -> Self:
-        """Half of the scaled rows x (N, d) place the landmarks, and the other half set the radius."""
+    def fit(
+        cls,
+        x: Tensor,
+        *,
+        y: Tensor | None = None,
+        similarity: str | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Self:
+        """Half of the scaled rows x (N, d) place the landmarks, and the other half set the radius.
+
+        A row and its copies count as one. The targets y help to tell copies from rows that are equal by chance.
+        """
         x = checks.as_rows("x", x)
         if len(x) < 2:
             raise InputError("Novelty needs at least 2 rows to compare. Add rows.")
-        sample = x[ops.permutation(len(x), x.device, generator)[:_MOST_ROWS]].cpu()
+        targets = x[:, :0] if y is None else checks.as_targets(y, len(x))
+        chosen = ops.permutation(len(x), x.device, generator)[:_MOST_ROWS]
+        rows = Rows(x[chosen].cpu(), targets[chosen.to(targets.device)].cpu())
+        sample = rows.grouped(drop_copies=False, exact=similarity is not None).one_of_each().x
         placing, judging = sample[::2], sample[1::2]
         landmarks = Units(similarity=similarity).centers(Rows(placing, placing), _LANDMARKS, generator).float()
         radius = float(cls(landmarks, 1.0, similarity)(judging).quantile(_SHARE_INSIDE))

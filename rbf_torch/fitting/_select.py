@@ -62,6 +62,7 @@ def select(
     penalty: str = "l2",
     max_centers: int = MOST_CENTERS,
     sample_weight: Tensor | None = None,
+    groups: Tensor | None = None,
     generator: torch.Generator | None = None,
     progress: Callable[[Score], None] | None = None,
 ) -> Selection:
@@ -71,6 +72,9 @@ def select(
     by mean squared error. Classification ranks by the error rate, and breaks ties by squared error. With
     weights, error rates tie if they round to the same number of typical rows. Many centres are solved for
     by conjugate gradients, as in `fit_ridge`, and then "auto" scores only the values of λ near the best.
+
+    A row is validated together with its copies, and with other measurements at its x, unless rows are equal by
+    chance. Copies are fitted once, except where they count towards a given `alpha`, "all" or `sample_weight`.
 
     Args:
         x: Rows (N, d), with columns on like scales. The network takes their device and dtype, or
@@ -85,6 +89,7 @@ def select(
             which give exp(−γ·distance) from medoids.
         max_centers: Where the doubling of M ends.
         sample_weight: (N,) weights, for the centres, the fit and the scores.
+        groups: (N,) numbers, equal for rows that are validated together. They replace the search for copies.
         generator: The source of randomness.
         progress: Called with the best score at each M.
 
@@ -99,17 +104,23 @@ def select(
         checks.require_gamma(gamma)
     if units.takes_strings and not isinstance(x, Tensor):
         x = ops.code_points(checks.as_items("x", x)).double()
-    rows, classes = checked_rows(x, y, task, sample_weight)
+    rows, classes = checked_rows(x, y, task, sample_weight, groups)
+    if groups is None:
+        asks_for_all = isinstance(n_centers, Sequence) and "all" in n_centers
+        rows = rows.grouped(drop_copies=isinstance(alpha, str) and not asks_for_all, exact=units.takes_strings)
     if penalty == "kernel":  # K's small eigenvalues would be all rounding in float32
-        rows = Rows(rows.x.to(ops.wide_dtype(rows.x.device)), rows.y, rows.weights)
-    if len(rows) < 2:
-        raise InputError("Validation needs at least 2 rows, and x has 1. Add rows.")
+        rows = rows.with_x(rows.x.to(ops.wide_dtype(rows.x.device)))
+    if rows.n_groups < 2:
+        kind = "rows" if rows.groups is None else "groups"
+        raise InputError(f"Validation needs at least 2 {kind}, and x has 1. Add {kind}.")
     sizes = _sizes(n_centers, max_centers, rows, alpha, penalty)
 
     with torch.no_grad(), ops.without_autocast(rows.x.device):
         classify = classes is not None
-        validation = Validation(*_split(rows, classify, sizes, penalty, generator), classify, alpha, units)
-        fitted = validation.fitted
+        fitted, held_out = _split(rows, classify, sizes, penalty, generator)
+        merged = fitted.merged()
+        scatter = 0.0 if held_out is not None or merged is fitted else _variance(fitted) - _variance(merged)
+        validation = Validation(merged, held_out, classify, alpha, units, max(scatter, 0.0))
         start = units.starting_gamma(fitted)
         if gamma is None and not units.has_width:
             gamma = start
@@ -200,12 +211,20 @@ def _split(
 ) -> tuple[Rows, Rows | None]:
     largest = sizes[-1] if isinstance(sizes[-1], int) else len(rows)
     # Only the direct solve can leave one out.
-    if len(rows) <= _LEAVE_ONE_OUT_ROWS and Job(largest, rows.y.shape[1], rows.x.device, None, penalty).fits_directly():
+    if (
+        rows.n_groups <= _LEAVE_ONE_OUT_ROWS
+        and Job(largest, rows.y.shape[1], rows.x.device, None, penalty).fits_directly()
+    ):
         return rows, None
-    fitted, held_out = rows.split(min(len(rows) // 5, _MOST_VALIDATION_ROWS), classify, generator)
+    fitted, held_out = rows.split(min(max(rows.n_groups // 5, 1), _MOST_VALIDATION_ROWS), classify, generator)
     if isinstance(sizes[-1], int):
         fitted = fitted[: max(_MOST_SEARCH_ROWS, 10 * sizes[-1])]
     return fitted, held_out
+
+
+def _variance(rows: Rows) -> float:
+    y = rows.y.to(ops.wide_dtype(rows.y.device))
+    return rows.mean((y - rows.total(y) / rows.total_weight).square())
 
 
 def _walk_gamma(validation: Validation, centers: Tensor, start: float, previous: float | None) -> list[Score]:

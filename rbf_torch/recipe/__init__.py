@@ -1,6 +1,7 @@
 """From tensors and a few settings to the best network."""
 
 from rbf_torch.recipe._compare import Outcome, compare
+from rbf_torch.recipe._copies import Copies
 from rbf_torch.recipe._fit import Fit, Interrupted, fit
 from rbf_torch.recipe._further import train_further, with_outputs
 from rbf_torch.recipe._held_out import HeldOut
@@ -10,6 +11,7 @@ from rbf_torch.recipe._settings import Settings
 from rbf_torch.recipe._streamed import can_stream, finish_on_all
 
 __all__ = [
+    "Copies",
     "Fit",
     "HeldOut",
     "Interrupted",

@@ -54,14 +54,15 @@ def compare(
     checks.require_count("The number of seeds", n_seeds)
     for size in sizes:
         Settings(method="hybrid", n_centers=size).require_fitting(len(x), n_classes)
-    if len(x) < 10:
-        raise InputError(f"A comparison needs at least 10 rows, and there are {len(x)}. Add rows.")
-    rows = as_rows(x, y, n_classes, torch.device(settings.device))
+    rows = as_rows(x, y, n_classes, torch.device(settings.device)).grouped(drop_copies=not settings.counts_copies)
+    if rows.n_groups < 10:
+        copies = " without their copies" * (rows.n_groups < len(x))
+        raise InputError(f"A comparison needs at least 10 rows, and there are {rows.n_groups}{copies}. Add rows.")
     return _outcomes(rows, n_classes is not None, settings, sizes, n_seeds)
 
 
 def _outcomes(rows: Rows, classify: bool, settings: Settings, sizes: Sequence[int], n_seeds: int) -> Iterator[Outcome]:
-    training, test = rows.split(len(rows) // 5, classify, ops.seeded(settings.seed))
+    training, test = rows.split(rows.n_groups // 5, classify, ops.seeded(settings.seed))
     distinct = len(ops.distinct_rows(training.x, max(sizes)))
     # Ridge can gain a little from wider units still, with a huge β that no descent would reach.
     gammas = [starting_gamma(training.x) * 2**power for power in range(8)]
@@ -73,6 +74,7 @@ def _outcomes(rows: Rows, classify: bool, settings: Settings, sizes: Sequence[in
             n_centers=size,
             gamma=settings.gamma or gammas,
             alpha=settings.alpha,
+            groups=training.group_numbers,
             generator=ops.seeded(settings.seed, size),
         )
         for seed in range(settings.seed, settings.seed + n_seeds):

@@ -11,6 +11,7 @@ from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting import Calibration, Rows, Score, Selection, calibrate, left_out_outputs
 from rbf_torch.nn import ColumnWarp, RBFNetwork
 from rbf_torch.recipe._closed_form import choose_ridge, refit_ridge
+from rbf_torch.recipe._copies import Copies
 from rbf_torch.recipe._held_out import HeldOut, score_held_out
 from rbf_torch.recipe._plans import Gradient, Hybrid, Interpolation, Model, Plan, Ridge
 from rbf_torch.recipe._search import Search, Trial
@@ -38,6 +39,7 @@ class Fit:
     held_out_outputs: Rows | None = None  # in place of x, of the model that was fitted without those rows
     scores: Sequence[Score] = ()  # of each M, γ and λ that ridge tried
     solver: str | None = None  # of the head: "direct", "cg", or None if no linear system was solved for it
+    copies: Copies | None = None  # None if no row was a copy of another
 
     def predict(self, x: Tensor) -> Tensor:
         return Model(self.network, self.warp).predict(x)
@@ -65,6 +67,8 @@ def fit(
 ) -> Fit:
     """The best network for scaled rows x (N, d), or for the code points of strings.
 
+    No row is validated by its own copy. Copies are fitted once, unless there are weights or a setting counts rows.
+
     Args:
         y: Targets (N,) or (N, out), whose columns are on like scales. With `n_classes`, class numbers (N,) from 0.
         sample_weight: (N,) weights of the rows in the fit, in every score and in the calibration. 0 drops a row.
@@ -77,8 +81,9 @@ def fit(
         Interrupted: A KeyboardInterrupt that holds the best model so far.
     """
     settings.require_fitting(len(x), n_classes, y[:1].numel())
-    rows = as_rows(x, y, n_classes, torch.device(settings.device), sample_weight)
-    job = _Job(rows, n_classes is not None, settings, progress, on_trial, on_step, on_choice)
+    given = as_rows(x, y, n_classes, torch.device(settings.device), sample_weight)
+    rows = given.grouped(drop_copies=not settings.counts_copies, exact=settings.units.takes_strings)
+    job = _Job(rows, Copies.of(given, rows), n_classes is not None, settings, progress, on_trial, on_step, on_choice)
     best = job.best()
     if isinstance(settings.n_centers, int) and (used := best.network.layer.n_centers) < settings.n_centers:
         warn(f"Using {used:,} centres, not {settings.n_centers:,}: there are no more distinct rows.")
@@ -88,6 +93,7 @@ def fit(
 @dataclass
 class _Job:
     rows: Rows
+    copies: Copies | None
     classify: bool
     settings: Settings
     progress: Callable[[Score], None] | None
@@ -98,7 +104,7 @@ class _Job:
     def __post_init__(self) -> None:
         self.generator = torch.Generator().manual_seed(self.settings.seed % 2**64)
         self.scores: Sequence[Score] = ()
-        n_rows = len(self.rows)
+        n_rows = self.rows.n_groups
         n_held_out = min(n_rows // 5, _MOST_HELD_OUT_ROWS) if n_rows >= _FEWEST_ROWS_TO_HOLD_OUT else 0
         self.fitted, self.held_out = self.rows.split(n_held_out, self.classify, self.generator)
         if not self._suffice(self.fitted):
@@ -107,7 +113,7 @@ class _Job:
     def best(self) -> Fit:
         methods = self.settings.methods
         fewest = _FEWEST_ROWS_TO_COMPARE_METHODS if self._learns_centers else _FEWEST_ROWS_TO_HOLD_OUT
-        if len(self.fitted) >= fewest and methods != ["ridge"]:
+        if self.fitted.n_groups >= fewest and methods != ["ridge"]:
             search = Search(self.fitted, self.classify, self.generator, self.on_step)
             if all(self._suffice(rows) for rows, _ in search.folds):
                 return self._searched(search)
@@ -130,8 +136,8 @@ class _Job:
         unseen = []
         job = Job(chosen.n_centers, self.rows.y.shape[1], self.rows.x.device, penalty=plan.units.penalty)
         if self.classify and len(self.held_out) < _ENOUGH_ROWS_TO_CALIBRATE and job.fits_directly():
-            outputs = left_out_outputs(chosen.network, self.fitted, plan.alpha, plan.units.penalty)
-            unseen.append(self.fitted.with_x(outputs))
+            outputs = left_out_outputs(chosen.network, self.fitted.merged(), plan.alpha, plan.units.penalty)
+            unseen.append(self.fitted.one_of_each().with_x(outputs))
         return self._result(plan, refit_ridge(self.rows, plan, chosen, self.generator), Model(chosen.network), unseen)
 
     def _searched(self, search: Search) -> Fit:
@@ -155,7 +161,7 @@ class _Job:
         if self._learns_centers:
             return Shortlist(self.settings, self.classify, len(self.rows), rows, n_folds)
         if self.settings.method != "logistic":
-            return Walk(self.settings, rows, None)
+            return Walk(self.settings, rows.one_of_each(), None)
         return Walk(self.settings, rows, self._quick_ridge(self.fitted if n_folds > 1 else rows))
 
     def _quick_ridge(self, rows: Rows) -> Ridge:
@@ -199,6 +205,7 @@ class _Job:
             at_held_out,
             self.scores,
             model.solver,
+            self.copies,
         )
 
     def _gamma(self, plan: Plan, model: Model) -> float | None:

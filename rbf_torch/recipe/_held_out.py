@@ -36,7 +36,7 @@ def score_held_out(outputs: Tensor, fitted: Rows, held_out: Rows, classify: bool
         rows=len(held_out),
         metric="accuracy" if classify else "rmse",
         network=score(outputs),
-        linear=score(_linear_predictions(fitted, held_out.x)) if has_columns else None,
+        linear=score(_linear_predictions(fitted.merged(), held_out.x)) if has_columns else None,
         constant=score(fitted.total(fitted.y) / fitted.total_weight),
     )
 

@@ -174,7 +174,7 @@ class Hybrid:
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
         warp = _starting_warp(rows)
         rows = rows.with_x(warp.transform(rows.x))
-        sample = _sample(rows, self.most_rows, generator)
+        sample = _sample(rows.merged(), self.most_rows, generator)  # the evidence would take copies for proof
         centers = Units().centers(rows, self.n_centers, generator)
         layer = RBFLayer.from_centers(
             centers,

@@ -37,8 +37,8 @@ class Search:
     def __init__(
         self, rows: Rows, classify: bool, generator: torch.Generator, on_step: Callable[[Plan, float], None]
     ) -> None:
-        if len(rows) >= 5 * _FEWEST_VALIDATION_ROWS:
-            n_validation = min(max(len(rows) // 8, _FEWEST_VALIDATION_ROWS), _MOST_VALIDATION_ROWS)
+        if rows.n_groups >= 5 * _FEWEST_VALIDATION_ROWS:
+            n_validation = min(max(rows.n_groups // 8, _FEWEST_VALIDATION_ROWS), _MOST_VALIDATION_ROWS)
             self.folds = [rows.split(n_validation, classify, generator)]
         else:
             self.folds = rows.folds(_FOLDS, classify)

@@ -90,6 +90,12 @@ class Settings:
         return ["ridge"] if is_fixed else ["ridge", "hybrid", "gradient"]
 
     @property
+    def counts_copies(self) -> bool:
+        """Whether something is set that the textbook defines on all the rows, so that copies must stay."""
+        is_textbook = self.method in ("vote", "interpolate") and self.gamma is not None
+        return is_textbook or self.alpha != "auto" or self.neighbors is not None or self.n_centers == "all"
+
+    @property
     def search_limit(self) -> int:
         """The most centres that validation may choose."""
         return {"ridge": MOST_CENTERS, "logistic": 512}.get(self.method, 1024)

@@ -1,6 +1,6 @@
 """The last step for more rows than memory holds: a network that was fitted to a sample gets its head from all."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,10 +10,9 @@ from rbf_torch import ops
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import RBFNetwork
+from rbf_torch.recipe._copies import Batches, WithoutCopies
 from rbf_torch.recipe._fit import Fit
 from rbf_torch.recipe._settings import Settings
-
-Batches = Iterable[tuple[Tensor, Tensor]]
 
 _PENALTIES_OF_A_CORRECTION = [10.0**power for power in range(-2, 8)]
 _LEAST_CURVATURE = 0.01  # or a few rows that the network is sure of, and wrong about, would set the step
@@ -36,14 +35,17 @@ def finish_on_all(
     """
     if not can_stream(settings):
         raise InputError("A model with every row as a centre must hold them all. Use a number of centres.")
-    network = fit.network
+    network, is_solved_anew = fit.network, fit.method in ("ridge", "hybrid")
+    # λ was chosen without the copies, or is about to be cross-validated.
+    if fit.copies is not None and (fit.copies.dropped or not is_solved_anew):
+        batches = WithoutCopies(batches, fit.copies)
 
     def rows(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         x, y = x.to(ops.wide_dtype(network.layer.device)).to(network.layer.device), y.to(network.layer.device)
         y = torch.nn.functional.one_hot(y.long(), n_classes) if n_classes else y.reshape(len(x), -1)
         return (x if fit.warp is None else fit.warp.transform(x)).to(network.layer.dtype), y.to(x.dtype)
 
-    if fit.method in ("ridge", "hybrid"):
+    if is_solved_anew:
         solved = fit_ridge(
             network, _Mapped(batches, rows), alpha=fit.alpha, penalty=settings.penalty, cv="gcv", group=group
         )

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
+from rbf_torch.fitting import find_copies
 
 
 class TensorBatches:
@@ -86,8 +87,12 @@ class TensorDataModule(LightningDataModule):
         y: Values of shape (N,) or (N, out), or class numbers from 0.
         sample_weight: (N,) weights of the rows' losses.
         batch_size: Rows in a batch, on each device. `Tuner.scale_batch_size` sets the attribute of this name.
-        validation_share: The share of the rows that is held out at random.
+        validation_share: The share of the rows that is held out at random. A row's copies go with it.
         seed: Fixes the split and the shuffles.
+
+    Attributes:
+        training_rows, validation_rows: The numbers of the rows on each side.
+        distinct_validation_rows: The latter with one row for each group of copies, to calibrate on.
     """
 
     def __init__(
@@ -110,11 +115,16 @@ class TensorDataModule(LightningDataModule):
     def _hold(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> None:
         x, y = checks.as_tensor("x", x), checks.as_tensor("y", y)
         checks.as_rows("x", x.flatten(1) if x.ndim > 2 else x)
-        checks.as_targets(y, len(x))
+        targets = checks.as_targets(y, len(x))
         self._tensors = [x, y] if sample_weight is None else [x, y, checks.as_weights(sample_weight, (len(x),))]
-        order = torch.randperm(len(x), generator=ops.seeded(self._seed))
-        n_validation = int(self._validation_share * len(x))
+        copies = find_copies(x.flatten(1), targets) if self._validation_share else None
+        groups = torch.arange(len(x)) if copies is None else copies.groups.unique(return_inverse=True)[1]
+        ranks = torch.randperm(int(groups.max()) + 1, generator=ops.seeded(self._seed)).argsort()
+        n_held_out = int(self._validation_share * len(ranks))
+        ranks, order = ranks[groups].sort(stable=True)
+        n_validation = int((ranks < n_held_out).sum())
         self.validation_rows, self.training_rows = order[:n_validation], order[n_validation:]
+        self.distinct_validation_rows = order[torch.searchsorted(ranks, torch.arange(n_held_out))]
 
     def train_dataloader(self) -> TensorBatches:
         return self._batches(self.training_rows, self._seed)

@@ -1,0 +1,91 @@
+"""Which rows are equal, exactly or up to rounding."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rbf_torch import ops
+from rbf_torch.fitting._row_keys import row_keys
+
+_ROWS_FOR_SCALES = 1024
+_MOST_COLUMNS = 16  # more are projected, which keeps distances well enough
+_PATCHES, _ROWS_IN_A_PATCH = 4, 256
+_FEWEST_CLUMPS, _MOST_VARIANTS = 10, 32
+
+
+def equal_labels(x: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """For rows (N, d) on the CPU, the first row of each kind, and for each row the number of its kind."""
+    if not x.numel():
+        return _numbered(np.zeros(len(x)))
+    keys = torch.empty(len(x), dtype=torch.int64)
+    for tile in ops.row_tiles(len(x), 32 * x.shape[1], x.device):  # small enough for a core's cache
+        keys[tile] = row_keys(x[tile] + 0, x[tile, :0], x.device)  # adding 0 turns -0 into +0
+    if np.diff(np.sort(keys.numpy())).all():
+        return np.arange(len(x)), np.arange(len(x))
+    return _numbered(keys.numpy())
+
+
+def near_labels(x: Tensor, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """`equal_labels`, where rows that differ only by rounding are of one kind.
+
+    Rounding moves a row by at most `reach`, in units of the columns' interquartile ranges. 0 allows none.
+    """
+    first, labels = equal_labels(x)
+    if not reach or len(first) < 2 * _FEWEST_CLUMPS:
+        return first, labels
+    points = _scaled(x if len(first) == len(x) else x[first])
+    if (radius := _rounding_radius(points, reach)) is None:
+        return first, labels
+
+    from scipy import sparse, spatial  # slow to load, and seldom needed
+
+    # A few neighbours for each row are enough to connect a clump, and bound the memory.
+    nearest = spatial.KDTree(points.numpy()).query(points.numpy(), 8, distance_upper_bound=radius)[1]
+    rows, places = np.nonzero(nearest < len(points))
+    links = sparse.coo_array((np.ones(len(rows), bool), (rows, nearest[rows, places])), shape=(len(points),) * 2)
+    return _numbered(sparse.csgraph.connected_components(links, directed=False)[1][labels])
+
+
+def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    _, first, labels = np.unique(keys, return_index=True, return_inverse=True)
+    return np.sort(first), first.argsort().argsort()[labels]
+
+
+def _scaled(x: Tensor) -> Tensor:
+    """Each column over the interquartile range of its distinct values, which no wild cell or common value sways."""
+    values = x[:: 1 + len(x) // _ROWS_FOR_SCALES].double().sort(0).values
+    ranks = (values.diff(dim=0, prepend=values[:1]) > 0).cumsum(0)
+    low, high = (
+        values.gather(0, (ranks < rank).sum(0, keepdim=True)) for rank in (ranks[-1] // 4, ranks[-1] - ranks[-1] // 4)
+    )
+    factors = torch.where(high > low, high - low, 1.0).reciprocal()
+    if x.shape[1] <= _MOST_COLUMNS:
+        return (x - low).mul_(factors)
+    mixing = torch.randn(x.shape[1], _MOST_COLUMNS, generator=ops.seeded(0), dtype=torch.float64)
+    mixing *= factors.mT / _MOST_COLUMNS**0.5
+    return torch.cat([(x[tile] - low) @ mixing for tile in ops.row_tiles(len(x), x.shape[1], x.device)])
+
+
+def _rounding_radius(points: Tensor, reach: float) -> float | None:
+    """A distance that many pairs of rows are within, and hardly more pairs are within four times of.
+
+    Pairs that are near by chance grow in number at least as fast as the distance, even along a line.
+    """
+    if len(points) > _PATCHES * _ROWS_IN_A_PATCH:  # unlike a random sample, a patch holds both rows of a pair
+        anchors = points[torch.arange(_PATCHES) * len(points) // _PATCHES]
+        nearness = 2 * anchors @ points.mT - torch.linalg.vector_norm(points, dim=1).square()
+        points = points[nearness.topk(_ROWS_IN_A_PATCH, sorted=False).indices.unique()]
+    distances = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist").fill_diagonal_(torch.inf)
+    rows, columns = (distances <= 4 * reach).nonzero(as_tuple=True)
+    rows, distances = rows.numpy(), distances[rows, columns].numpy()
+    pairs_within: dict[float, int] = {}
+    for radius in (reach / 2**halvings for halvings in range(24)):
+        n_outer = len(distances)
+        is_kept = distances <= 2 * radius
+        rows, distances, neighbors = rows[is_kept], distances[is_kept], np.bincount(rows[distances <= radius])
+        neighbors = neighbors[neighbors > 0]
+        are_clumps = (1 / (1 + neighbors)).sum() >= _FEWEST_CLUMPS and neighbors.mean() <= _MOST_VARIANTS
+        if are_clumps and n_outer <= 1.5 * neighbors.sum():
+            pairs_within[radius] = neighbors.sum()
+    most = max(pairs_within.values(), default=0)
+    return min((4 * radius for radius, count in pairs_within.items() if count >= 0.8 * most), default=None)
