@@ -16,6 +16,7 @@ from rbf_torch.fitting._near_rows import equal_labels, near_labels
 # In interquartile ranges. The second is less, or a precise second measurement of y would pass for a copy.
 _ROUNDING_OF_X, _ROUNDING_OF_PAIRS = 2**-5, 2**-7
 _FEW_LEVELS, _MOST_LEVELS = 10, 100
+_MOST_PLACES_FOR_LEVELS = 8192
 _FEW_PLACES, _FEW_PAIRS = 24, 64
 _FEWEST_COPIED_VALUES = 10
 _MOST_PLACES_OF_A_COPY = 4  # a value of y that is found at more, such as 0, is just common
@@ -43,13 +44,17 @@ def find_copies(x: Tensor, y: Tensor, *, counts: Tensor | None = None, exact: bo
     first, place_of_row = near_labels(x, _ROUNDING_OF_X * is_rounded)
     times = np.ones(len(x), np.int64) if counts is None else counts.cpu().numpy()
     # Along one or two columns, rows may lie so close that only y shows which were rounded.
-    if len(first) == times.sum() and x.shape[1] > 2:
+    suspects = np.flatnonzero((np.bincount(place_of_row)[place_of_row] > 1) | (x.shape[1] <= 2))
+    if len(first) == times.sum() and not len(suspects):
         return None
-    first, pair_of_row = near_labels(torch.cat([x.double(), y.double()], 1), _ROUNDING_OF_PAIRS * is_rounded)
+    rows, first_of_pair = torch.cat([x[suspects].double(), y[suspects].double()], 1), np.arange(len(x))
+    first, pair_of_row = near_labels(rows, _ROUNDING_OF_PAIRS * is_rounded)
+    first_of_pair[suspects] = suspects[first[pair_of_row]]
+    first, pair_of_row = np.unique(first_of_pair, return_inverse=True)
     _, first_pair, place = np.unique(place_of_row[first], return_index=True, return_inverse=True)
     if len(first_pair) == times.sum():
         return None
-    places, place_of_row = x[first[first_pair]].double(), place[pair_of_row]
+    places, place_of_row = x[first[first_pair]], place[pair_of_row]
     totals = np.bincount(pair_of_row, times).astype(np.int64)
     value = equal_labels(y[first])[1]
     has_fine_y = value.max() + 1 > max(len(first) / 2, _FEW_LEVELS)
@@ -78,8 +83,7 @@ def _times_pasted(totals: np.ndarray, has_fine_y: bool) -> int:
 
 def _repeats_by_chance(places: Tensor, rows_at: np.ndarray, is_disputed: np.ndarray, has_fine_y: bool) -> bool:
     """Whether the columns are so coarse that new rows will fall on the places that are there."""
-    columns, is_coarse = _levels(places)
-    n_levels = [int(column.max()) + 1 for column in columns]
+    starts, n_levels, is_coarse = _columns(places[:: 1 + len(places) // _MOST_PLACES_FOR_LEVELS].double().numpy())
     if is_disputed.sum() >= _DISPUTED_SHARE * (rows_at > 1).sum():
         if is_coarse:
             return True
@@ -88,29 +92,31 @@ def _repeats_by_chance(places: Tensor, rows_at: np.ndarray, is_disputed: np.ndar
     if is_coarse and (math.prod(n_levels) == len(places) or max(n_levels) < len(places) <= _FEW_PLACES):
         return True
     # The chance of a match if the two halves of a row are independent, which single columns seldom are.
-    halves = torch.from_numpy(np.stack(columns, 1)).tensor_split(2, 1)
+    halves = places.tensor_split([starts[len(starts) // 2]], 1)
     left, right = (np.bincount(half)[half] for _, half in map(equal_labels, halves))
     expected = rows_at @ np.where((left > 1) & (right > 1), np.minimum(left * right / len(places), 1), 0)
     return bool(rows_at.sum() - len(places) <= 1.5 * expected + 2 * expected**0.5)
 
 
-def _levels(places: Tensor) -> tuple[list[np.ndarray], bool]:
-    """Each column as numbers from 0, with a run of one-hot columns as one, and whether all have few values."""
-    columns: list[np.ndarray] = []
-    is_coarse, in_run = True, False
-    for column in places.numpy().T:
-        values, levels = np.unique(column, return_inverse=True)
-        if in_run and len(values) == 2 and not columns[-1][levels == 1].any():
-            columns[-1] += levels * (columns[-1].max() + 1)
-            if columns[-1].all():
-                columns[-1], in_run = columns[-1] - 1, False
+def _columns(places: np.ndarray) -> tuple[list[int], list[int], bool]:
+    """Where each column starts, if one-hot columns count as one, its number of values, and whether all have few."""
+    starts: list[int] = []
+    n_levels: list[int] = []
+    is_coarse, is_taken = True, np.ones(len(places), bool)  # by an earlier one-hot column of the same run
+    for index, column in enumerate(places.T):
+        values = np.unique(column)
+        is_hot = column == values[-1] if len(values) == 2 else np.ones_like(is_taken)
+        if not (is_taken & is_hot).any():
+            is_taken |= is_hot
+            n_levels[-1] += not is_taken.all()
             continue
-        columns.append(levels.astype(np.int32))
-        in_run = len(values) == 2
+        starts.append(index)
+        n_levels.append(len(values))
+        is_taken = is_hot
         if len(values) > _FEW_LEVELS:
             are_steps = values[-1] - values[0] <= 2 * len(values) * np.diff(values).min()  # as hours or ages are
-            is_coarse &= len(values) <= _MOST_LEVELS and (are_steps or 10 * len(values) <= len(places))
-    return columns, is_coarse
+            is_coarse &= len(values) <= _MOST_LEVELS and bool(are_steps or 10 * len(values) <= len(places))
+    return starts, n_levels, is_coarse
 
 
 def _has_copied_values(observed: np.ndarray, value: np.ndarray, is_open: np.ndarray) -> bool:

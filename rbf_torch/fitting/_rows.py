@@ -19,7 +19,7 @@ class Rows:
     x: Tensor  # (N, d)
     y: Tensor  # (N, out); one-hot for classes
     weights: Tensor | None = None  # (N,)
-    groups: Tensor | None = None  # (N,) the same number for rows that must not vouch for each other
+    groups: Tensor | None = None  # (N,) equal for rows with the same x that must not vouch for each other
 
     @classmethod
     def of_classes(cls, x: Tensor, labels: Tensor, n_classes: int, weights: Tensor | None = None) -> "Rows":
@@ -49,14 +49,13 @@ class Rows:
         copies = find_copies(self.x, self.y, exact=exact)
         if copies is None:
             return self
-        rows = self.in_groups(copies.groups)
         if drop_copies and self.weights is None:
-            rows = rows[(copies.observations > 0).to(self.x.device)]
-        return rows.in_groups(rows.groups)
+            is_kept = copies.observations > 0
+            return self[is_kept.to(self.x.device)].in_groups(copies.groups[is_kept])
+        return self.in_groups(copies.groups)
 
-    def in_groups(self, groups: Tensor | None) -> "Rows":
-        is_needed = groups is not None and len(groups.unique()) < len(self)
-        return replace(self, groups=groups.to(self.x.device) if groups is not None and is_needed else None)
+    def in_groups(self, groups: Tensor) -> "Rows":
+        return self if len(groups.unique()) == len(self) else replace(self, groups=groups.to(self.x.device))
 
     @property
     def n_groups(self) -> int:
@@ -149,7 +148,7 @@ class Rows:
 
 
 def checked_rows(
-    x: Any, y: Any, task: str, sample_weight: Any = None, groups: Any = None
+    x: Any, y: Any, task: str, sample_weight: Any = None, copies: Any = None
 ) -> tuple[Rows, Tensor | None]:
     """The rows of positive weight and, for classification, the label of each column of their targets."""
     checks.require_choice("task", task, ["regression", "classification"])
@@ -166,14 +165,12 @@ def checked_rows(
             raise InputError(f"y has a single class, {classes[labels[0]].item()}. Add rows of another class.")
         require_memory(1, len(classes), x.device)
         targets = Rows.of_classes(x, labels, len(classes)).y
-    if groups is not None:
-        groups = checks.as_tensor("groups", groups)
-        if groups.shape != (len(x),):
-            raise InputError(
-                f"groups has shape {tuple(groups.shape)}. Give one number for each of the {len(x):,} rows."
-            )
-        groups = groups.unique(return_inverse=True)[1]
-    rows = Rows(x, targets).in_groups(groups)
+    rows = Rows(x, targets)
+    if copies is not None:
+        copies = checks.as_tensor("copies", copies).cpu()
+        if copies.shape != (len(x),):
+            raise InputError(f"copies has shape {tuple(copies.shape)}. Give a number for each of the {len(x):,} rows.")
+        rows = rows.in_groups(copies.unique(return_inverse=True)[1])
     if sample_weight is not None:
         weights = checks.as_weights(sample_weight, (len(x),)).to(x)
         checks.require_some_weight(weights.sum())

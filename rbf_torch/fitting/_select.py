@@ -62,7 +62,7 @@ def select(
     penalty: str = "l2",
     max_centers: int = MOST_CENTERS,
     sample_weight: Tensor | None = None,
-    groups: Tensor | None = None,
+    copies: Tensor | None = None,
     generator: torch.Generator | None = None,
     progress: Callable[[Score], None] | None = None,
 ) -> Selection:
@@ -89,7 +89,8 @@ def select(
             which give exp(−γ·distance) from medoids.
         max_centers: Where the doubling of M ends.
         sample_weight: (N,) weights, for the centres, the fit and the scores.
-        groups: (N,) numbers, equal for rows that are validated together. They replace the search for copies.
+        copies: (N,) numbers that are equal for a row and its copies, in place of the search for them. All rows are
+            then fitted, and `torch.arange(N)` makes each stand alone.
         generator: The source of randomness.
         progress: Called with the best score at each M.
 
@@ -104,15 +105,16 @@ def select(
         checks.require_gamma(gamma)
     if units.takes_strings and not isinstance(x, Tensor):
         x = ops.code_points(checks.as_items("x", x)).double()
-    rows, classes = checked_rows(x, y, task, sample_weight, groups)
-    if groups is None:
+    rows, classes = checked_rows(x, y, task, sample_weight, copies)
+    if copies is None:
         asks_for_all = isinstance(n_centers, Sequence) and "all" in n_centers
         rows = rows.grouped(drop_copies=isinstance(alpha, str) and not asks_for_all, exact=units.takes_strings)
     if penalty == "kernel":  # K's small eigenvalues would be all rounding in float32
         rows = rows.with_x(rows.x.to(ops.wide_dtype(rows.x.device)))
     if rows.n_groups < 2:
-        kind = "rows" if rows.groups is None else "groups"
-        raise InputError(f"Validation needs at least 2 {kind}, and x has 1. Add {kind}.")
+        raise InputError(
+            f"Validation needs at least 2 rows, and x has 1{' with its copies' * (len(rows) > 1)}. Add rows."
+        )
     sizes = _sizes(n_centers, max_centers, rows, alpha, penalty)
 
     with torch.no_grad(), ops.without_autocast(rows.x.device):

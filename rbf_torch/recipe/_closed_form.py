@@ -27,7 +27,7 @@ def choose_ridge(
         penalty=settings.penalty,
         max_centers=settings.search_limit,
         sample_weight=rows.weights,
-        groups=rows.group_numbers,
+        copies=rows.group_numbers,
         generator=generator,
         progress=progress,
     )

@@ -74,7 +74,7 @@ def _outcomes(rows: Rows, classify: bool, settings: Settings, sizes: Sequence[in
             n_centers=size,
             gamma=settings.gamma or gammas,
             alpha=settings.alpha,
-            groups=training.group_numbers,
+            copies=training.group_numbers,
             generator=ops.seeded(settings.seed, size),
         )
         for seed in range(settings.seed, settings.seed + n_seeds):

@@ -25,9 +25,10 @@ class Copies:
     def of(cls, given: Rows, kept: Rows) -> "Copies | None":
         if kept.n_groups == len(given):
             return None
-        keys, counts = _keys(kept.x, kept.y).unique(return_inverse=True, return_counts=True)[1:]
-        recurring = frozenset(_keys(kept.x, kept.y[:, :0])[counts[keys] > 1].unique().tolist())
-        return cls(len(given) - len(kept), len(kept) - kept.n_groups, recurring)
+        apart = kept.one_of_each()
+        _, pairs, counts = _keys(apart.x, apart.y).unique(return_inverse=True, return_counts=True)
+        recurring = frozenset(_keys(apart.x, apart.y[:, :0])[counts[pairs] > 1].unique().tolist())
+        return cls(len(given) - len(kept), len(kept) - len(apart), recurring)
 
 
 @dataclass(frozen=True)

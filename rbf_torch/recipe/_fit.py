@@ -85,6 +85,8 @@ def fit(
     rows = given.grouped(drop_copies=not settings.counts_copies, exact=settings.units.takes_strings)
     job = _Job(rows, Copies.of(given, rows), n_classes is not None, settings, progress, on_trial, on_step, on_choice)
     best = job.best()
+    if settings.method == "interpolate" and len(rows) < len(given):
+        warn(f"{len(given) - len(rows):,} row(s) repeat an earlier one, so the interpolant passes through them once.")
     if isinstance(settings.n_centers, int) and (used := best.network.layer.n_centers) < settings.n_centers:
         warn(f"Using {used:,} centres, not {settings.n_centers:,}: there are no more distinct rows.")
     return best

@@ -35,6 +35,15 @@ def test_validation_rows_are_not_trained_on():
     assert (len(training), len(validation), len(training | validation)) == (80, 20, 100)
 
 
+def test_a_rows_copies_are_on_its_side_of_the_split():
+    source = torch.arange(100).repeat_interleave(torch.randint(1, 6, (100,)))
+    data = TensorDataModule(torch.randn(100, 2, 3)[source], torch.randn(100)[source], validation_share=0.2)
+    assert sorted(torch.cat([data.training_rows, data.validation_rows]).tolist()) == list(range(len(source)))
+    training, validation = (set(source[rows].tolist()) for rows in (data.training_rows, data.validation_rows))
+    assert (len(training), len(validation), training & validation) == (80, 20, set())
+    assert sorted(source[data.distinct_validation_rows].tolist()) == sorted(validation)
+
+
 def test_a_gap_is_named_by_row_and_column():
     x = torch.zeros(5, 3)
     x[4, 2] = torch.nan

@@ -1,0 +1,141 @@
+"""Copies of a row are told from rows that are equal by chance, and `select` and novelty are not fooled by them."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import Ridge
+from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+
+from rbf_torch import InputError, Novelty, ops, select
+from rbf_torch.fitting import Rows, find_copies
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def found(x, y):
+    return find_copies(torch.tensor(x).double(), torch.tensor(y).double().reshape(len(x), -1))
+
+
+def one_hot(levels):
+    return np.eye(levels.max() + 1)[levels].reshape(len(levels), -1)
+
+
+@pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.parametrize("counts", [[2], [1, 1, 1, 3], [1, 5, 2, 40]], ids=["pasted", "part", "uneven"])
+@pytest.mark.parametrize("kind", ["continuous", "line", "integers", "categories", "zeros"])
+def test_copies_are_found_and_only_the_first_counts(random, kind, counts, classes):
+    x = {
+        "continuous": random.normal(size=(120, 3)),
+        "line": np.linspace(0, 1, 120)[:, None],
+        "integers": random.integers(6, size=(120, 7)),
+        "categories": one_hot(random.integers(6, size=(120, 7))),
+        "zeros": np.c_[random.normal(size=120), np.zeros(120)],
+    }[kind]
+    y, source = random.normal(size=120), random.permutation(np.arange(120).repeat(np.resize(counts, 120)))
+    signs = np.where(x[source] == 0, random.choice([-1.0, 1.0], x[source].shape), 1)
+    copies = found(x[source] * signs, (y > 0 if classes else y)[source])
+    assert adjusted_rand_score(source, copies.groups) == 1
+    assert copies.observations.nonzero().flatten().tolist() == sorted(np.unique(source, return_index=True)[1])
+
+
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(100, 1), (100, 3), (2000, 5), (100, 40)])
+@pytest.mark.parametrize("rounded", [np.float32, lambda values: values.round(4)], ids=["float32", "digits"])
+def test_copies_may_differ_by_rounding(random, n_rows, n_columns, rounded):
+    x, y = 10 + random.normal(size=(n_rows, n_columns)), random.normal(size=n_rows)
+    copies = found(np.r_[x, rounded(x)], np.r_[y, rounded(y)])
+    assert copies.groups[:n_rows].tolist() == copies.groups[n_rows:].tolist()
+    assert len(copies.groups.unique()) > 0.9 * n_rows
+    assert copies.observations.tolist() == [1] * n_rows + [0] * n_rows
+
+
+def test_measurements_at_one_continuous_x_stay_together_and_all_count(random):
+    source = np.arange(100).repeat(3)
+    copies = found(random.normal(size=(100, 2))[source], random.normal(size=300))
+    assert adjusted_rand_score(source, copies.groups) == 1
+    assert copies.observations.tolist() == [1] * 300
+
+
+@pytest.mark.parametrize("encoded", [np.asarray, one_hot], ids=["integers", "one-hot"])
+@pytest.mark.parametrize(("n_columns", "n_levels"), [(2, 2), (3, 2), (10, 2), (1, 24), (5, 4), (2, 30)])
+def test_rows_that_are_equal_by_chance_are_no_copies_until_the_table_is_pasted(random, encoded, n_columns, n_levels):
+    levels = random.integers(n_levels, size=(1000, n_columns))
+    x, parity, noise = encoded(levels), levels.sum(1) % 2, random.normal(size=1000)
+    for y in (parity, parity ^ (noise > 1), noise, noise.round(2), noise.clip(0)):
+        assert found(x, y) is None
+        assert found(np.r_[x, x], np.r_[y, y]).observations.sum() == 1000
+
+
+def test_a_repeated_truth_table_has_no_copies():
+    assert found(np.tile([[0, 0], [0, 1], [1, 0], [1, 1]], (50, 1)), np.tile([0, 1, 1, 0], 50)) is None
+
+
+def test_a_measured_y_shows_the_copies_among_rows_that_are_equal_by_chance(random):
+    source = np.arange(400).repeat(random.integers(1, 4, 400))
+    copies = found(random.integers(2, size=(400, 3))[source], random.normal(size=400)[source])
+    assert adjusted_rand_score(source, copies.groups) == 1
+
+
+def test_a_row_that_keeps_coming_with_either_class_is_no_copy(random):
+    assert found(np.r_[random.normal(size=(200, 3)), np.zeros((100, 3))], random.random(300) < 0.1) is None
+
+
+def test_rows_that_are_merely_close_are_no_copies(random):
+    line, plane = random.random((5000, 1)), random.random((40, 2))
+    clustered = np.r_[plane, plane[0] + 1e-3 * random.random((60, 2))]
+    squashed = np.c_[np.r_[line[:299, 0], 999999], random.integers(2, size=300)]
+    for x in (line, line[:300], np.linspace(0, 1, 3000)[:, None], clustered, squashed):
+        assert found(x, np.sin(x[:, 0])) is None
+
+
+@pytest.mark.parametrize("by_class", [False, True])
+def test_splits_and_folds_part_no_group_and_score_each_once(device, random, by_class):
+    source = torch.tensor(np.arange(50).repeat(random.integers(1, 9, 50)), device=device)
+    rows = Rows.of_classes(source[:, None].double(), source % 2, 2).in_groups(source)
+    fitted, held_out = rows.split(10, by_class, ops.seeded(0))
+    assert len(held_out) == 10
+    for seen, unseen in [(fitted, held_out), *rows.folds(4, by_class)]:
+        assert sorted(seen.x.unique().tolist() + unseen.x.flatten().tolist()) == list(range(50))
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_selects_scores_are_those_of_leaving_each_group_out(device, random, task):
+    source = np.arange(30).repeat(random.integers(1, 5, 30))
+    x, y = random.normal(size=(30, 2))[source], random.normal(size=len(source))
+    y = y if task == "regression" else (y > 0).astype(int)
+    targets, z = y[:, None] if task == "regression" else np.eye(2)[y], rbf_kernel(x, gamma=2.0)
+    chosen = select(torch.tensor(x).to(device), y, n_centers="all", gamma=2.0, alpha=0.1, task=task)
+    outputs = cross_val_predict(Ridge(0.1), z, targets, groups=source, cv=LeaveOneGroupOut()).reshape(targets.shape)
+    assert chosen.best.mse == pytest.approx(((outputs - targets) ** 2).mean())
+    if task == "classification":
+        assert chosen.best.error == pytest.approx((outputs.argmax(1) != y).mean())
+    expected = Ridge(0.1).fit(z, targets).predict(z).reshape(targets.shape)
+    assert chosen.network.predict(torch.tensor(x)).cpu().numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": [1e-6, 1e3]}], ids=["dropped", "kept"])
+@pytest.mark.parametrize("most_left_out", [5000, 50], ids=["leave-one-out", "held out"])
+def test_select_does_not_learn_copied_noise(monkeypatch, options, most_left_out):
+    monkeypatch.setattr("rbf_torch.fitting._select._LEAVE_ONE_OUT_ROWS", most_left_out)
+    x, y = torch.randn(100, 3).double(), torch.randn(100).double()
+    chosen = select(x.repeat(4, 1), y.repeat(4), n_centers=[4, 100], gamma=[0.1, 3], generator=ops.seeded(0), **options)
+    assert chosen.best.mse > 0.4
+    assert chosen.network.predict(x).std() < 0.4
+
+
+def test_select_can_be_told_that_there_are_no_copies():
+    x, y = torch.randn(30, 3).double().repeat(4, 1), torch.randn(30).double().repeat(4)
+    assert select(x, y, n_centers=30, gamma=3.0, copies=torch.arange(120)).best.mse < 1e-6
+    with pytest.raises(InputError, match="each of the 120 rows"):
+        select(x, y, copies=torch.arange(30))
+    with pytest.raises(InputError, match="1 with its copies"):
+        select(x, y, copies=torch.zeros(120))
+
+
+def test_new_rows_are_not_novel_because_the_training_rows_had_copies():
+    novelty = Novelty.fit(torch.randn(100, 3).repeat(10, 1), generator=ops.seeded(0))
+    assert (novelty(torch.randn(2000, 3)) > 1).double().mean() < 0.05
