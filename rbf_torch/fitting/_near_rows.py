@@ -75,9 +75,8 @@ def _rounding_radius(points: Tensor, reach: float) -> float | None:
         anchors = points[torch.arange(_PATCHES) * len(points) // _PATCHES]
         nearness = 2 * anchors @ points.mT - torch.linalg.vector_norm(points, dim=1).square()
         points = points[nearness.topk(_ROWS_IN_A_PATCH, sorted=False).indices.unique()]
-    distances = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist").fill_diagonal_(torch.inf)
-    rows, columns = (distances <= 4 * reach).nonzero(as_tuple=True)
-    rows, distances = rows.numpy(), distances[rows, columns].numpy()
+    matrix = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist").fill_diagonal_(torch.inf).numpy()
+    rows, distances = np.nonzero(matrix <= 4 * reach)[0], matrix[matrix <= 4 * reach]
     pairs_within: dict[float, int] = {}
     for radius in (reach / 2**halvings for halvings in range(24)):
         n_outer = len(distances)

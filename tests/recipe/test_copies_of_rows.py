@@ -36,7 +36,7 @@ def rmse(result, x, y):
 
 
 def test_copied_noise_scores_like_the_constant_and_its_intervals_hold(device):
-    (x, y), (new_x, new_y) = noise(150), noise(2000)
+    (new_x, new_y), (x, y) = noise(2000), noise(150)
     result = fit(x.repeat(4, 1), y.repeat(4), device=device)
     assert (result.copies.dropped, result.copies.grouped, result.held_out.rows) == (450, 0, 30)
     assert result.held_out.network == pytest.approx(result.held_out.constant, rel=0.1)
@@ -74,7 +74,6 @@ def test_probabilities_of_copied_noise_are_even(device, options):
     assert result.calibration(result.predict(noise(1000)[0]).cpu()).amax(1).mean() < 0.65
 
 
-@pytest.mark.slow
 def test_copies_are_no_evidence_for_the_hybrid():
     x, y = noise(100)
     result = recipe.fit(x.repeat(5, 1), y.repeat(5), recipe.Settings(method="hybrid"), sample_weight=torch.ones(500))
