@@ -20,17 +20,18 @@ _MOST_PLACES_FOR_LEVELS = 8192
 _FEW_PLACES, _FEW_PAIRS = 24, 64
 _FEWEST_COPIED_VALUES = 10
 _MOST_PLACES_OF_A_COPY = 4  # a value of y that is found at more, such as 0, is just common
+_LONG_ODDS = 10_000
 _DISPUTED_SHARE = 0.25
 _COMMON_PLACE = 32  # rows
 
 
 @dataclass(frozen=True)
-class Copies:
+class Grouping:
     groups: Tensor  # (N,) rows with the same number must stay on one side of a split
     observations: Tensor  # (N,) how many each row adds to those before it: 0 for a copy
 
 
-def find_copies(x: Tensor, y: Tensor, *, counts: Tensor | None = None, exact: bool = False) -> Copies | None:
+def find_copies(x: Tensor, y: Tensor, *, counts: Tensor | None = None, exact: bool = False) -> Grouping | None:
     """The copies among rows x (N, d) with targets y (N, out), on the CPU, or None if each row stands alone.
 
     Below, a place is a distinct x, and a pair is a distinct x and y. A place with several pairs is disputed.
@@ -72,13 +73,15 @@ def find_copies(x: Tensor, y: Tensor, *, counts: Tensor | None = None, exact: bo
     size, before = (totals // observed)[pair_of_row], _count_before(pair_of_row, times)
     own_group = len(places) + (observed.cumsum() - observed)[pair_of_row] + before // size
     groups = np.where(recurs[place_of_row], own_group, place_of_row)
-    return Copies(torch.from_numpy(groups), torch.from_numpy((before + times - 1) // size - (before - 1) // size))
+    return Grouping(torch.from_numpy(groups), torch.from_numpy((before + times - 1) // size - (before - 1) // size))
 
 
 def _times_pasted(totals: np.ndarray, has_fine_y: bool) -> int:
-    """Chance gives counts no common factor. A short truth table, such as XOR's, is repeated by design."""
-    is_telling = len(totals) > (_FEW_PLACES if has_fine_y else _FEW_PAIRS) or len(np.unique(totals)) > 2
-    return int(np.gcd.reduce(totals)) if is_telling else 1
+    """Chance gives many counts no common factor. A short truth table, such as XOR's, is repeated by design."""
+    factor = int(np.gcd.reduce(totals))
+    if len(totals) > (_FEW_PLACES if has_fine_y else _FEW_PAIRS):
+        return factor
+    return factor if len(np.unique(totals)) > 2 and factor ** (len(totals) - 1) > _LONG_ODDS else 1
 
 
 def _repeats_by_chance(places: Tensor, rows_at: np.ndarray, is_disputed: np.ndarray, has_fine_y: bool) -> bool:
@@ -91,11 +94,19 @@ def _repeats_by_chance(places: Tensor, rows_at: np.ndarray, is_disputed: np.ndar
         return False  # a measured y does not come again, even on a grid
     if is_coarse and (math.prod(n_levels) == len(places) or max(n_levels) < len(places) <= _FEW_PLACES):
         return True
-    # The chance of a match if the two halves of a row are independent, which single columns seldom are.
-    halves = places.tensor_split([starts[len(starts) // 2]], 1)
-    left, right = (np.bincount(half)[half] for _, half in map(equal_labels, halves))
-    expected = rows_at @ np.where((left > 1) & (right > 1), np.minimum(left * right / len(places), 1), 0)
+    expected = rows_at @ _chances_of_a_match(places, starts[len(starts) // 2])
     return bool(rows_at.sum() - len(places) <= 1.5 * expected + 2 * expected**0.5)
+
+
+def _chances_of_a_match(places: Tensor, middle: int) -> np.ndarray:
+    """For each place, the share of such places that are taken."""
+    if places.shape[1] == 1 and len(places) > 1:
+        steps = np.diff(np.sort(places[:, 0].double().numpy()))
+        taken = steps.min() / steps.mean()
+        return np.full(len(places), taken if taken < 0.9 else 0)  # a scale with no gaps was laid out, not drawn
+    # The two halves of a row are taken to be independent, which single columns seldom are.
+    left, right = (np.bincount(half)[half] for _, half in map(equal_labels, places.tensor_split([middle], 1)))
+    return np.where((left > 1) & (right > 1), np.minimum(left * right / len(places), 1), 0)
 
 
 def _columns(places: np.ndarray) -> tuple[list[int], list[int], bool]:

@@ -79,12 +79,10 @@ def _rounding_radius(points: Tensor, reach: float) -> float | None:
     rows, distances = np.nonzero(matrix <= 4 * reach)[0], matrix[matrix <= 4 * reach]
     pairs_within: dict[float, int] = {}
     for radius in (reach / 2**halvings for halvings in range(24)):
-        n_outer = len(distances)
-        is_kept = distances <= 2 * radius
-        rows, distances, neighbors = rows[is_kept], distances[is_kept], np.bincount(rows[distances <= radius])
-        neighbors = neighbors[neighbors > 0]
-        are_clumps = (1 / (1 + neighbors)).sum() >= _FEWEST_CLUMPS and neighbors.mean() <= _MOST_VARIANTS
-        if are_clumps and n_outer <= 1.5 * neighbors.sum():
-            pairs_within[radius] = neighbors.sum()
+        outer, inner = (np.bincount(rows[distances <= r], minlength=len(points)) for r in (4 * radius, radius))
+        rows, distances = rows[distances <= 2 * radius], distances[distances <= 2 * radius]
+        in_clumps = inner[(inner > 0) & (inner == outer) & (inner <= _MOST_VARIANTS)]
+        if (1 / (1 + in_clumps)).sum() >= _FEWEST_CLUMPS and outer.sum() <= 1.5 * inner.sum():
+            pairs_within[radius] = inner.sum()
     most = max(pairs_within.values(), default=0)
     return min((4 * radius for radius, count in pairs_within.items() if count >= 0.8 * most), default=None)

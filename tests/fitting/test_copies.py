@@ -67,11 +67,13 @@ def test_rows_that_are_equal_by_chance_are_no_copies_until_the_table_is_pasted(r
     x, parity, noise = encoded(levels), levels.sum(1) % 2, random.normal(size=1000)
     for y in (parity, parity ^ (noise > 1), noise, noise.round(2), noise.clip(0)):
         assert found(x, y) is None
-        assert found(np.r_[x, x], np.r_[y, y]).observations.sum() == 1000
+        if len(np.unique(np.c_[x, y], axis=0)) > 14:
+            assert found(np.r_[x, x], np.r_[y, y]).observations.sum() == 1000
 
 
-def test_a_repeated_truth_table_has_no_copies():
-    assert found(np.tile([[0, 0], [0, 1], [1, 0], [1, 1]], (50, 1)), np.tile([0, 1, 1, 0], 50)) is None
+@pytest.mark.parametrize("counts", [[50] * 4, [22, 30, 24, 24]])
+def test_a_repeated_truth_table_has_no_copies(counts):
+    assert found(np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], counts, 0), np.repeat([0, 1, 1, 0], counts)) is None
 
 
 def test_a_measured_y_shows_the_copies_among_rows_that_are_equal_by_chance(random):
@@ -90,6 +92,10 @@ def test_rows_that_are_merely_close_are_no_copies(random):
     squashed = np.c_[np.r_[line[:299, 0], 999999], random.integers(2, size=300)]
     for x in (line, line[:300], np.linspace(0, 1, 3000)[:, None], clustered, squashed):
         assert found(x, np.sin(x[:, 0])) is None
+
+
+def test_one_column_of_few_digits_repeats_by_chance(random):
+    assert found(random.uniform(-2, 2, (400, 1)).round(2), random.normal(size=400)) is None
 
 
 @pytest.mark.parametrize("by_class", [False, True])
