@@ -37,6 +37,12 @@ def from_svm(svm: Any, *, device: str | torch.device = "cpu") -> Any:
     if svm.kernel != "rbf":
         raise InputError(f"Only a Gaussian SVM is an RBF network. Fit it with kernel='rbf', not {svm.kernel!r}.")
     centers, beta = _dense(svm.support_vectors_), _dense(svm.dual_coef_)
+    # libsvm drops a class of no weight, and scikit-learn then gives the other classes' numbers the wrong labels.
+    if isinstance(svm, SVC | NuSVC) and len(beta) + 1 < len(svm.classes_):
+        raise InputError(
+            f"The SVM lists {len(svm.classes_)} classes but has learned {len(beta) + 1}, as every row of a class had "
+            "a weight of 0, so its own labels cannot be trusted. Fit it again without the rows of weight 0."
+        )
     if len(centers) == 0:  # an SVR whose tube holds every row is its intercept
         centers, beta = centers.new_zeros(1, svm.n_features_in_), beta.new_zeros(1, 1)
     gamma = float(svm._gamma)  # the only place that holds the value behind "scale" and "auto"
