@@ -11,11 +11,13 @@ from rbf_torch import checks, ops
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting._rows import Rows, checked_rows
 from rbf_torch.fitting._streams import warn_of_rounding
+from rbf_torch.fitting._width import TOLERATED_MISS, best_solution
 from rbf_torch.nn import Interpolant, NearestNeighbors, RBFLayer, RowNetwork, basis_of, starting_gamma
-from rbf_torch.solvers import require_memory, solve_bordered
+from rbf_torch.solvers import BorderedSystem, require_memory
 
 _WORST_CONDITION = 1e14
 _TOLERATED_RESIDUAL = 1e-6  # of the largest target
+_POOR_ERROR = 0.1  # of the targets' spread
 
 Network = TypeVar("Network", bound=RowNetwork)
 
@@ -84,10 +86,11 @@ def interpolate(
     Args:
         x: Rows (N, d).
         y: Targets (N,) or (N, out). Outputs have the same shape.
-        gamma: SciPy's epsilon². By default 1 / (the typical squared distance to a row's nearest neighbour).
+        gamma: SciPy's epsilon². By default it is chosen by leave-one-out error, among those that pass through the rows.
         basis: As in `RBFLayer`.
         degree: Of a polynomial that is added, or −1 for none. By default the least that the basis needs:
             0 for "linear" and "multiquadric", 1 for "cubic" and "thin_plate_spline", and otherwise none.
+            If γ is chosen too, there is at least a constant.
         alpha: λ on the diagonal of Z, which smooths in place of passing through the rows.
 
     >>> x = torch.tensor([[0.0], [1.0], [3.0]])
@@ -112,7 +115,9 @@ def interpolant(
     merged = _merged(*(part.to(device).double() for part in (rows.x, rows.y, weights)))
     layer = RBFLayer.from_centers(merged.x, gamma=1.0 if gamma is None else gamma, basis=basis)
     kind = basis_of(basis)
-    degree = kind.tail_degree if degree is None else degree
+    chooses_gamma = gamma is None and kind.has_width
+    if degree is None:
+        degree = max(kind.tail_degree, 0) if chooses_gamma else kind.tail_degree
     checks.require_count("degree", degree, -1)
     if degree >= 0 and (n_terms := math.comb(layer.in_features + degree, degree)) > len(merged):
         raise InputError(
@@ -120,27 +125,56 @@ def interpolant(
             "Lower the degree, or add rows."
         )
     require_memory(len(merged), rows.y.shape[1], device)
-    if gamma is None and kind.has_width:
-        layer.log_gamma.fill_(math.log(neighbor_gamma(merged.x)))
 
-    network = Interpolant(layer, output_shape, degree)
+    network, repeats = Interpolant(layer, output_shape, degree), None
     with ops.without_autocast(device):
-        kernel, border = layer(merged.x), network.monomials(merged.x)
-        kernel.diagonal().add_(kind.sign * alpha / merged.weights)  # type: ignore[operator]
-        beta, tail, condition = solve_bordered(kernel, border, merged.y)
-        residual = float((kernel @ beta + border @ tail - merged.y).abs().max())
-    network.tail.copy_(tail)
-
-    repeats = trouble = None
+        if chooses_gamma:
+            trouble = _solve_at_best_gamma(network, merged, alpha, torch.finfo(rows.y.dtype).eps)
+        else:
+            trouble = _solve(network, merged, alpha)
     if len(merged) < len(rows):
         count = f"{len(rows) - len(merged):,}" if rows.weights is None else "Some"  # a weight may stand for many
         repeats = f"{count} row(s) repeat an earlier one, so their targets were averaged."
-    if condition > _WORST_CONDITION or not residual <= _TOLERATED_RESIDUAL * float(merged.y.abs().max()):
-        trouble = (
-            f"The system is ill-conditioned (about {condition:.0e}), and misses a row by {residual:.1g}. "
-            f"Use {'a larger gamma (γ), or ' * kind.has_width}a larger alpha (λ), such as {max(100 * alpha, 1e-8):g}."
+    return network, repeats, trouble
+
+
+def _solve(network: Interpolant, rows: Rows, alpha: float) -> str | None:
+    """Set β and the tail, and return what there is to warn of."""
+    kind = basis_of(network.layer.basis)
+    kernel, border = network.layer(rows.x), network.monomials(rows.x)
+    kernel.diagonal().add_(kind.sign * alpha / rows.weights)  # type: ignore[operator]
+    system = BorderedSystem(kernel, border)
+    condition = system.condition()
+    beta, tail = system.solve(rows.y, least_norm=condition * torch.finfo(kernel.dtype).eps > 1)
+    network.beta.copy_(beta)
+    network.tail.copy_(tail)
+    residual = float((kernel @ beta + border @ tail - rows.y).abs().max())
+    if condition <= _WORST_CONDITION and residual <= _TOLERATED_RESIDUAL * float(rows.y.abs().max()):
+        return None
+    return (
+        f"The system is ill-conditioned (about {condition:.0e}), and misses a row by {residual:.1g}. "
+        f"Use {'a larger gamma (γ), or ' * kind.has_width}a larger alpha (λ), such as {max(100 * alpha, 1e-8):g}."
+    )
+
+
+def _solve_at_best_gamma(network: Interpolant, rows: Rows, alpha: float, y_eps: float) -> str | None:
+    """`_solve`, which sets γ too."""
+    best = best_solution(network, rows, alpha, y_eps)
+    network.layer.log_gamma.fill_(math.log(best.gamma))
+    network.beta.copy_(best.beta)
+    network.tail.copy_(best.tail)
+    cure = f"If y is noisy, smooth it with a larger alpha (λ), such as {max(100 * alpha, 1e-4):g}."
+    if best.miss > TOLERATED_MISS:
+        return (
+            f"Some rows lie too close together for how much their targets differ, so one is missed by {best.miss:.1g} "
+            f"of the targets' spread. {cure}"
         )
-    return _with_head(network, beta, None), repeats, trouble
+    if best.error > max(_POOR_ERROR, 10 * best.least_error):
+        return (
+            f"To pass through every row, the surface errs {best.error / best.least_error:,.0f} times as much between "
+            f"the rows as a smoother one would. {cure}"
+        )
+    return None
 
 
 def neighbor_gamma(x: Tensor) -> float:

@@ -22,11 +22,10 @@ from rbf_torch.fitting import (
     solved_network,
     uniform_vote,
 )
-from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork, starting_gamma
+from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork, basis_of, starting_gamma
 
 _PIECES = 32
 _MOST_LOGISTIC_STEPS = 600
-_MOST_DOUBLINGS = 6
 _MOST_ROWS_FOR_KNOTS = 20_000
 
 
@@ -138,22 +137,22 @@ class Neighbors:
 @dataclass(frozen=True, kw_only=True)
 class Interpolation:
     method: ClassVar[str] = "interpolate"
-    gamma: float
-    may_narrow: bool  # until the system is sound. More rows need narrower units
+    gamma: float | None  # None chooses it anew in each fit, as more rows need narrower units
     alpha: float
     basis: str
     degree: int | None
 
     @property
+    def may_narrow(self) -> bool:
+        return self.gamma is None and basis_of(self.basis).has_width
+
+    @property
     def style(self) -> str:
-        return f"gamma {self.gamma:.3g}"
+        return self.basis if self.gamma is None else f"gamma {self.gamma:.3g}"
 
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
-        for doubling in range(_MOST_DOUBLINGS if self.may_narrow else 1):
-            gamma, shape = self.gamma * 2**doubling, (rows.y.shape[1],)
-            network, repeats, trouble = interpolant(rows, gamma, self.basis, self.degree, self.alpha, shape)
-            if trouble is None:
-                break
+        shape = (rows.y.shape[1],)
+        network, repeats, trouble = interpolant(rows, self.gamma, self.basis, self.degree, self.alpha, shape)
         return Model(network, alpha=self.alpha, doubts=tuple(filter(None, (repeats, trouble))), solver="direct")
 
 

@@ -3,7 +3,7 @@
 from rbf_torch.solvers._budget import MOST_STEPS, Job, require_memory, systems_that_fit
 from rbf_torch.solvers._conjugate import ConjugateGradients
 from rbf_torch.solvers._iterative import IterativePath, solve_iteratively
-from rbf_torch.solvers._kernel import KernelPath, solve_bordered
+from rbf_torch.solvers._kernel import BorderedSystem, KernelPath
 from rbf_torch.solvers._kmeans import Clustering, kmeans, quick_centers, random_centers
 from rbf_torch.solvers._kmedoids import Medoids, kmedoids
 from rbf_torch.solvers._logistic import LogisticRegression
@@ -24,6 +24,7 @@ from rbf_torch.solvers._stepping import RidgeSystem, Solver
 
 __all__ = [
     "MOST_STEPS",
+    "BorderedSystem",
     "Clustering",
     "ConjugateGradients",
     "IndefiniteError",
@@ -54,7 +55,6 @@ __all__ = [
     "require_memory",
     "require_same",
     "sample_size",
-    "solve_bordered",
     "solve_iteratively",
     "systems_that_fit",
 ]

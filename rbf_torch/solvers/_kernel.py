@@ -47,24 +47,40 @@ class KernelPath:
         return torch.tensordot(self.vectors, inverse[:, :, None] * self._moments[:, None], 1)
 
 
-def solve_bordered(kernel: Tensor, border: Tensor, y: Tensor) -> tuple[Tensor, Tensor, float]:
-    """β and c with Kβ + Pc = y and Pᵀβ = 0, and an estimate of the system's condition number.
+class BorderedSystem:
+    """Kβ + Pc = y with Pᵀβ = 0, factorised once. K is (N, N) and may be indefinite, and P is (N, terms)."""
 
-    A singular system gets its minimum-norm solution.
-    """
-    n_rows, n_terms = border.shape
-    scale = float(kernel.abs().max()) or 1.0  # so that the condition number does not depend on K's units
-    system = kernel.new_zeros(n_rows + n_terms, n_rows + n_terms)
-    system[:n_rows, :n_rows] = kernel
-    system[:n_rows, n_rows:], system[n_rows:, :n_rows] = scale * border, scale * border.mT
-    targets = torch.cat([y, y.new_zeros(n_terms, y.shape[1])])
+    def __init__(self, kernel: Tensor, border: Tensor) -> None:
+        n_rows, n_terms = border.shape
+        self._scale = float(kernel.abs().max()) or 1.0  # so that the condition number does not depend on K's units
+        self._matrix = kernel.new_zeros(n_rows + n_terms, n_rows + n_terms)
+        self._matrix[:n_rows, :n_rows] = kernel
+        self._matrix[:n_rows, n_rows:], self._matrix[n_rows:, :n_rows] = self._scale * border, self._scale * border.mT
+        self._factors = torch.linalg.lu_factor_ex(self._matrix)[:2]
 
-    factors, pivots, _ = torch.linalg.lu_factor_ex(system)
-    # Two steps of inverse iteration, from a vector with no pattern, come near the smallest eigenvalue.
-    probe = torch.linalg.lu_solve(factors, pivots, torch.arange(len(system)).to(system).square().cos()[:, None])
-    growth = torch.linalg.lu_solve(factors, pivots, probe / probe.norm()).norm()
-    condition = float((growth * torch.linalg.matrix_norm(system, 1)).nan_to_num(torch.inf))
-    solution = torch.linalg.lu_solve(factors, pivots, targets)
-    if condition * torch.finfo(system.dtype).eps > 1:
-        solution = torch.linalg.pinv(system, hermitian=True) @ targets
-    return solution[:n_rows], scale * solution[n_rows:], condition
+    def solve(self, y: Tensor, *, least_norm: bool = False) -> tuple[Tensor, Tensor]:
+        """β (N, out) and c (terms, out). `least_norm` is for a singular system, and takes far longer."""
+        targets = torch.cat([y, y.new_zeros(len(self._matrix) - len(y), y.shape[1])])
+        solution = self._least_norm(targets) if least_norm else self._solved(targets)
+        return solution[: len(y)], self._scale * solution[len(y) :]
+
+    def condition(self) -> float:
+        """An estimate of the condition number."""
+        # Two steps of inverse iteration, from a vector with no pattern, come near the smallest eigenvalue.
+        probe = self._solved(torch.arange(len(self._matrix)).to(self._matrix).square().cos()[:, None])
+        growth = self._solved(probe / probe.norm()).norm()
+        return float((growth * torch.linalg.matrix_norm(self._matrix, 1)).nan_to_num(torch.inf))
+
+    def leave_one_out_errors(self, beta: Tensor) -> Tensor:
+        """By Rippa's formula, the errors (n, out) at the first n rows when each is left out, from their β."""
+        units = torch.eye(len(self._matrix), len(beta), dtype=beta.dtype, device=beta.device)
+        return beta / self._solved(units).diagonal()[:, None]
+
+    def _solved(self, targets: Tensor) -> Tensor:
+        return torch.linalg.lu_solve(*self._factors, targets)
+
+    def _least_norm(self, targets: Tensor) -> Tensor:
+        # A pseudo-inverse that is multiplied out first would lose most digits of the targets.
+        eigenvalues, vectors = torch.linalg.eigh(self._matrix)
+        is_kept = eigenvalues.abs() > len(eigenvalues) * torch.finfo(vectors.dtype).eps * eigenvalues.abs().max()
+        return vectors @ (vectors.mT @ targets * torch.where(is_kept, 1 / eigenvalues, 0.0)[:, None])
