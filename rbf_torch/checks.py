@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set, Sized
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,10 @@ from torch import Tensor
 from rbf_torch.errors import InputError, suggest
 
 _NEVER_REFUSED = 2**26  # bytes, so that a small job does not pay for asking the system
+_USUAL_DTYPES = (
+    *(torch.float32, torch.float64, torch.float16, torch.bfloat16),
+    *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
+)
 _OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller, for versions 2 and 1: the files of the limit and the use, and the prefix of a sum in memory.stat.
 _CGROUP_FILES = {
@@ -44,7 +49,7 @@ def require_below(name: str, value: Any, limit: float = math.inf) -> None:
 
 
 def require_gamma(gamma: Any) -> None:
-    for value in _numbers("gamma", gamma):
+    for value in as_numbers("gamma", gamma).flatten().tolist():
         if not 0 < value < math.inf:
             raise InputError(f"gamma must be positive and finite, not {value:g}. Try 1 / (number of columns).")
 
@@ -53,19 +58,26 @@ def require_alpha(alpha: Any) -> None:
     if isinstance(alpha, str):
         require_choice("alpha", alpha, ["auto"])
         return
-    for value in _numbers("alpha", alpha):
+    for value in as_numbers("alpha", alpha).flatten().tolist():
         if not 0 <= value < math.inf:
             raise InputError(f"alpha (λ) must be finite and 0 or more, not {value:g}. 'auto' chooses it for you.")
 
 
-def _numbers(name: str, given: Any) -> list[float]:
-    try:
-        values = torch.as_tensor(given, dtype=torch.float64, device="cpu").flatten().tolist()
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a number or several numbers, not {given!r}.") from error
-    if not values:
+def as_numbers(name: str, given: Any) -> Tensor:
+    """A setting of one number or several, in its own shape, in float64 on the CPU."""
+    if given is None or isinstance(given, str):
+        raise InputError(f"{name} must be a number or several numbers, not {given!r}.")
+    values = as_tensor(name, given).detach().cpu().double()
+    if values.numel() == 0:
         raise InputError(f"{name} is empty. Give at least one value.")
     return values
+
+
+def as_number(name: str, given: Any) -> float:
+    values = as_numbers(name, given)
+    if values.numel() > 1:
+        raise InputError(f"{name} must be a single number, not {values.numel()} of them.")
+    return values.item()
 
 
 def require_finite(name: str, values: Tensor, *, first_row: int = 0) -> None:
@@ -81,12 +93,78 @@ def require_finite(name: str, values: Tensor, *, first_row: int = 0) -> None:
     raise InputError(f"{name} has {found} at {place} (counting from 0). Fill that value or drop the row.")
 
 
-def as_tensor(name: str, values: Any) -> Tensor:
-    """A tensor as it is. Anything else goes through numpy, which keeps all the digits of Python's floats."""
+def as_tensor(name: str, values: Any, *, may_be_complex: bool = False) -> Tensor:
+    """A dense tensor of real numbers. One that is so already is returned as it is, and its values are not read."""
+    tensor = values if isinstance(values, Tensor) else _converted(name, values)
+    if tensor.is_nested or isinstance(tensor, torch.masked.MaskedTensor):
+        raise InputError(f"{name} is a nested or masked tensor. Pass a plain tensor of the rows that count.")
+    if tensor.layout != torch.strided:
+        _require_room_when_dense(name, tensor.shape, tensor.element_size(), tensor.device)
+        tensor = tensor.to_dense()
+    if tensor.dtype in _USUAL_DTYPES or (may_be_complex and tensor.is_complex()):
+        return tensor
+    if tensor.is_complex():
+        raise InputError(
+            f"{name} is complex, and only real numbers can be used. "
+            "Pass the real and imaginary parts as columns of their own, as in torch.column_stack([z.real, z.imag])."
+        )
+    # torch has few operations for the remaining dtypes.
+    if tensor.is_quantized or tensor.is_floating_point():
+        return tensor.dequantize() if tensor.is_quantized else tensor.float()
+    return tensor.double() if (tensor.long() < 0).any() else tensor.long()
+
+
+def _converted(name: str, values: Any) -> Tensor:
+    """Through numpy, which keeps all the digits of Python's floats."""
+    if hasattr(values, "toarray"):  # SciPy's sparse arrays
+        _require_room_when_dense(name, values.shape, values.dtype.itemsize, torch.device("cpu"))
+        values = values.toarray()
+    parts = values if isinstance(values, list | tuple) else [values]
+    if any(map(np.ma.is_masked, parts)):
+        raise InputError(f"{name} has masked values. Fill them with its filled method, or drop their rows.")
     try:
-        return values if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements=["C", "W"]))
+        if parts and all(isinstance(part, Tensor) for part in parts):
+            return torch.stack(list(parts))
+        array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{name} must be a tensor or an array of numbers ({error}).") from error
+        raise InputError(f"{name} must be an array of numbers whose rows have the same length ({error}).") from error
+    if array.dtype.kind not in "biufc":
+        items = array.flat if array.dtype.kind == "O" else array.flat[:1].astype(str).tolist()
+        for item in (item for item in items if not isinstance(item, numbers.Complex | Decimal | np.bool_)):
+            raise InputError(
+                f"{name} must be a tensor or an array of numbers, but holds {item!r:.40}. "
+                "Fill any gaps, and encode anything else as numbers."
+            )
+        array = np.array(array.tolist()).reshape(array.shape)
+    # torch has no long double, no other byte order and no negative strides.
+    is_too_wide = array.dtype.kind == "O" or array.dtype.char == "g"
+    dtype = np.dtype(float if is_too_wide else complex if array.dtype.kind == "c" else array.dtype.str[1:])
+    array = np.require(array, dtype, ["C", "W"])
+    return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
+
+
+def _require_room_when_dense(name: str, shape: Sequence[int], item_bytes: int, device: torch.device) -> None:
+    work = f"{name} is sparse, and its dense form of shape {tuple(shape)}"
+    require_room(work, math.prod(shape) * item_bytes, device, lambda _: "Use fewer columns, or pass it in batches.")
+
+
+def as_features(name: str, values: Any, width: int, device: torch.device) -> Tensor:
+    """What a module takes: a tensor (..., width) that is not boolean. Anything else is also put on the device."""
+    tensor = values if isinstance(values, Tensor) and values.layout == torch.jagged else as_tensor(name, values)
+    if tensor.ndim == 0 or tensor.shape[-1] != width:
+        raise InputError(
+            f"{name} must have shape (..., {width}), as the layer has in_features={width}, not {tuple(tensor.shape)}. "
+            f"Put the features last, or build the layer with {name}'s number of them."
+        )
+    tensor = tensor.to(torch.uint8) if tensor.dtype == torch.bool else tensor
+    return tensor if isinstance(values, Tensor) else tensor.to(device)
+
+
+def count_rows(x: Any) -> int | None:
+    """The length of an array or a collection, and None for what has none."""
+    if not getattr(x, "is_nested", False) and hasattr(x, "shape"):
+        return x.shape[0] if len(x.shape) else None
+    return len(x) if isinstance(x, Sized) and not isinstance(x, Tensor) else None
 
 
 def as_floats(name: str, values: Any) -> Tensor:
@@ -110,13 +188,27 @@ def as_rows(name: str, values: Any, width: int | None = None, *, first_row: int 
 
 def as_items(name: str, values: Any, *, may_be_empty: bool = False) -> Tensor | list[Any]:
     """Things to compare: a tensor if they came as an array of numbers, and otherwise a list."""
-    if isinstance(values, str) or not hasattr(values, "__iter__"):
+    if (
+        isinstance(values, Tensor)
+        or hasattr(values, "toarray")
+        or (hasattr(values, "shape") and _holds_numbers(values))
+    ):
+        values = as_tensor(name, values, may_be_complex=True)  # the caller's own function may compare those
+    if isinstance(values, str) or not hasattr(values, "__iter__") or getattr(values, "ndim", None) == 0:
         raise InputError(f"{name} must be several items, not {values!r:.40}. Put it in a list.")
-    is_array = isinstance(values, Tensor) or (hasattr(values, "shape") and np.asarray(values).dtype.kind in "biuf")
-    items = as_tensor(name, values) if is_array else list(values)
+    # A DataFrame would give its columns' names.
+    is_table = not isinstance(values, Tensor) and getattr(values, "ndim", 1) > 1
+    items = values if isinstance(values, Tensor) else list(np.asarray(values) if is_table else values)
     if len(items) == 0 and not may_be_empty:
         raise InputError(f"{name} is empty. Give it at least one item.")
     return items
+
+
+def _holds_numbers(values: Any) -> bool:
+    array = np.asarray(values)
+    return array.dtype.kind in "biuf" or (
+        array.dtype.kind == "O" and array.ndim > 1 and all(isinstance(item, numbers.Real) for item in array.flat)
+    )
 
 
 def as_targets(y: Any, n_rows: int, width: int | None = None, *, first_row: int = 0) -> Tensor:

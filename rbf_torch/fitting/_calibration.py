@@ -29,6 +29,8 @@ class Calibration:
 
     def __post_init__(self) -> None:
         checks.require_below("power", self.power)
+        if not isinstance(self.trust, list | tuple) or self.trust:
+            object.__setattr__(self, "trust", checks.as_numbers("trust", self.trust).flatten().tolist())
         for factor in (self.sharpness, *self.trust):
             checks.require_rate("Each of sharpness and trust", factor)
 
@@ -37,7 +39,12 @@ class Calibration:
 
     def logits(self, outputs: Tensor) -> Tensor:
         """What the softmax is taken of."""
-        outputs = checks.as_tensor("outputs", outputs)
+        outputs = checks.as_tensor("outputs", outputs).double()
+        if outputs.ndim == 0 or len(self.trust) not in (0, outputs.shape[-1]):
+            raise InputError(
+                f"outputs must have shape (..., {len(self.trust) or 'classes'}), not {tuple(outputs.shape)}. "
+                "Give an output for each class."
+            )
         terms = _terms(outputs)
         logits = terms @ terms.new_tensor([self.sharpness, self.power])
         return logits * terms.new_tensor(self.trust)[outputs.argmax(-1), None] if self.trust else logits

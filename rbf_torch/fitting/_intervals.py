@@ -24,19 +24,33 @@ class Intervals:
     errors: Tensor  # (K,) absolute and ascending
 
     def __post_init__(self) -> None:
-        if self.errors.ndim != 1 or len(self.errors) == 0 or (self.errors.diff() < 0).any() or self.errors[0] < 0:
+        object.__setattr__(self, "errors", checks.as_floats("errors", self.errors))
+        if (
+            self.errors.ndim != 1
+            or len(self.errors) == 0
+            or not (self.errors.diff() >= 0).all()
+            or not self.errors[0] >= 0
+        ):
             raise InputError("errors must be absolute, in ascending order. Intervals.fit makes them from residuals.")
 
     @classmethod
     def fit(cls, residuals: Tensor) -> Self:
         """From residuals (N,) at rows that the model was not fitted to. Of many, it keeps each thousandth part."""
-        errors = checks.as_targets(residuals, len(residuals), 1)[:, 0].cpu().abs().sort().values
+        residuals = checks.as_floats("residuals", residuals)
+        errors = (
+            checks.as_rows("residuals", residuals[:, None] if residuals.ndim == 1 else residuals, 1)[:, 0]
+            .cpu()
+            .abs()
+            .sort()
+            .values
+        )
         kept = min(len(errors), _MOST_KEPT)
         ranks = ((len(errors) + 1) * torch.arange(1, kept + 1) + kept) // (kept + 1)  # rounded up
         return cls(errors[ranks - 1].float())
 
     def half_width(self, level: float) -> float:
         """How far to go on each side of a prediction, to cover about the share `level` of the rows."""
+        level = checks.as_number("level", level)
         if not 0 < level < 1:
             raise InputError(f"An interval's level is a share between 0 and 1, such as 0.9, not {level:g}.")
         count = len(self.errors)

@@ -70,8 +70,10 @@ def logistic_head(
     progress: Callable[[int], None],
 ) -> LogisticFit:
     """`fit_logistic` without its warning. `progress` gets the steps so far, whenever the head has improved."""
+    alpha = checks.as_number("alpha", alpha)
     checks.require_rate("alpha", alpha)
     checks.require_count("max_iter", max_iter)
+    tol = checks.as_number("tol", tol)
     head = network.head
     require_memory(head.in_features, head.out_features, head.weight.device)
     labels = checks.as_class_numbers(y, head.out_features)

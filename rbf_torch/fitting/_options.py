@@ -131,4 +131,4 @@ def require_ridge_memory(
 
 
 def as_alphas(alpha: float | Sequence[float] | Tensor) -> Tensor:
-    return torch.as_tensor(alpha, dtype=torch.float64, device="cpu").flatten().unique()
+    return checks.as_numbers("alpha", alpha).flatten().unique()

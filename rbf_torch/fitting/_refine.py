@@ -59,6 +59,8 @@ def refine(
     """
     checks.require_alpha(alpha)
     checks.require_count("max_iter", max_iter, 0)
+    if not isinstance(alpha, str):
+        alpha = checks.as_numbers("alpha", alpha).squeeze().tolist()  # type: ignore[assignment]
     checks.require_choice("criterion", criterion, ["error", "evidence"])
     if criterion == "evidence" and alpha == 0:
         raise InputError("The evidence is not defined at alpha=0. Use a positive alpha, or criterion='error'.")

@@ -1,13 +1,13 @@
 """The closed-form fit of a network's head."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rbf_torch import ops
+from rbf_torch import checks, ops
 from rbf_torch.errors import warn
 from rbf_torch.fitting._iterative import Heads, iterative_heads
 from rbf_torch.fitting._kernel_penalty import center_kernel, full_kernel_path, kernel_sign
@@ -105,7 +105,7 @@ def ridge_head(
         options.check()
         batches = as_batches(x, y, sample_weight, for_backbone=backbone is not None)
         one_shot = isinstance(batches, Iterator)
-        n_rows = len(x) if (y is not None and isinstance(x, Sized)) or (isinstance(x, list) and not x) else None
+        n_rows = checks.count_rows(x) if y is not None or (isinstance(x, list) and not x) else None
         if backbone is not None:
             batches = BehindBackbone(backbone, batches, network.layer)
     require_same(network, options.shared, group)

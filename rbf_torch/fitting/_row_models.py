@@ -109,6 +109,7 @@ def interpolant(
     rows: Rows, gamma: float | None, basis: Any, degree: int | None, alpha: float, output_shape: tuple[int, ...]
 ) -> tuple[Interpolant, str | None, str | None]:
     """The network, what to say of repeated rows, and what to say if it cannot be trusted."""
+    alpha = checks.as_number("alpha", alpha)
     checks.require_below("alpha", alpha)
     device = ops.solving_device(rows.x.device)
     weights = torch.ones_like(rows.x[:, 0]) if rows.weights is None else rows.weights
@@ -169,7 +170,7 @@ def _solve_at_best_gamma(network: Interpolant, rows: Rows, alpha: float, y_eps: 
             f"Some rows lie too close together for how much their targets differ, so one is missed by {best.miss:.1g} "
             f"of the targets' spread. {cure}"
         )
-    if best.error > max(_POOR_ERROR, 10 * best.least_error):
+    if best.error > max(_POOR_ERROR, 5 * best.least_error):
         return (
             f"To pass through every row, the surface errs {best.error / best.least_error:,.0f} times as much between "
             f"the rows as a smoother one would. {cure}"

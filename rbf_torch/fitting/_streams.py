@@ -1,7 +1,7 @@
 """A caller's rows or batches as checked tiles of a layer's activations."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -20,7 +20,7 @@ _MOST_KEPT_FEATURES = 2**24  # numbers
 
 
 def as_batches(x: Any, y: Any, sample_weight: Tensor | None, *, for_backbone: bool = False) -> Batches:
-    if y is not None and isinstance(x, Sized) and getattr(x, "shape", None) != () and len(x) == 0:
+    if y is not None and checks.count_rows(x) == 0:
         if n_targets := checks.as_tensor("y", y).numel():
             raise InputError(f"x has no rows but y has {n_targets} value(s). Give one target for each row.")
         return []
@@ -123,7 +123,7 @@ def _with_rows(batches: Batches) -> Iterator[Sequence[Any]]:
     for batch in batches:
         if not isinstance(batch, Sequence) or isinstance(batch, str) or len(batch) not in (2, 3):
             raise InputError("Each batch must be a tuple (x, y) or (x, y, sample_weight).")
-        if getattr(batch[0], "shape", ())[:1] != (0,):
+        if not hasattr(batch[0], "ndim") or checks.count_rows(batch[0]) != 0:
             yield batch
 
 

@@ -1,11 +1,14 @@
 """Running a caller's model for its activations, and leaving no mark on it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from rbf_torch import checks
+from rbf_torch.errors import InputError
 
 
 @contextmanager
@@ -41,6 +44,10 @@ def undisturbed(model: nn.Module, *, evaluating: bool = False) -> Iterator[None]
 
 def as_input(model: nn.Module, x: Any) -> Any:
     """A tensor as a copy, for a model that starts in place, with the model's device and dtype if it has only one."""
+    is_array = not isinstance(x, Tensor) and hasattr(x, "shape")
+    if is_array or (isinstance(x, list) and x and not isinstance(x[0], Tensor)):
+        with suppress(InputError):  # the model may take strings, or lists of several lengths
+            x = checks.as_tensor("x", x, may_be_complex=True)
     if not isinstance(x, Tensor):
         return x
     devices = {parameter.device for parameter in model.parameters()}

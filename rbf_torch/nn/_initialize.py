@@ -109,8 +109,7 @@ def _inputs_of_next_layer(
 
     def record(layer: RBFLayer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         nonlocal first
-        x = args[0] if args else kwargs["x"]
-        layer.require_width(x)
+        x = layer.require_width(args[0] if args else kwargs["x"])
         if x.numel() and first in (None, layer):
             first = layer
             raise _Reached(layer, checks.as_floats("x", x).reshape(-1, layer.in_features).contiguous())
@@ -167,14 +166,16 @@ def _calls(x: Any, batch_size: int | None, widest: int, generator: torch.Generat
         for batch in x:
             argument = batch[0] if isinstance(batch, list | tuple) else batch
             n_batches += 1
-            yield (checks.as_tensor("x", argument) if isinstance(argument, np.ndarray) else argument,)
+            yield (
+                checks.as_tensor("x", argument, may_be_complex=True) if isinstance(argument, np.ndarray) else argument,
+            )
         if n_batches == 0:
             raise InputError("x has no batches. It is read once for each layer, so __iter__ must start anew each time.")
         return
-    if not hasattr(x, "shape"):
+    if not isinstance(x, Tensor) and not hasattr(x, "shape"):
         yield x if isinstance(x, tuple) else (x,)
         return
-    x = checks.as_tensor("x", x)
+    x = checks.as_tensor("x", x, may_be_complex=True)  # which the model may turn into real activations
     if x.ndim == 0 or len(x) == 0:
         raise InputError("x has no rows. Give it at least one.")
     tile = ops.row_tiles(_LARGEST_BATCH, max(widest, x[0].numel()), x.device)[0]

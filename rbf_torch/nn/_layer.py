@@ -91,7 +91,7 @@ class RBFLayer(nn.Module):
         All training rows as centres give the full RBF network. `options` are those of the constructor.
         """
         centers = mu if getattr(mu, "is_meta", False) else checks.as_rows("mu", mu)
-        dtype = mu.dtype if isinstance(mu, Tensor) and mu.is_floating_point() else centers.dtype
+        dtype = mu.dtype if isinstance(mu, Tensor) and mu.dtype in (torch.float16, torch.bfloat16) else centers.dtype
         options = {"device": centers.device, "dtype": dtype, **options}
         layer = cls(centers.shape[1], len(centers), gamma=gamma, **options)
         with torch.no_grad():
@@ -148,9 +148,7 @@ class RBFLayer(nn.Module):
         """
         if group is not None or checks.is_batches(x):
             return self._initialize_in_one_pass(x, centers, gamma, generator, group)
-        x = checks.as_floats("x", x)
-        self.require_width(x)
-        x = checks.as_rows("x", x.reshape(-1, self.in_features))
+        x = checks.as_rows("x", self.require_width(checks.as_tensor("x", x)).reshape(-1, self.in_features))
         with ops.without_autocast(x.device):
             if gamma is None and self._given_log_gamma is None:
                 gamma = starting_gamma(self._projected(x))
@@ -162,8 +160,7 @@ class RBFLayer(nn.Module):
 
     def forward(self, x: Tensor, *, keep_ratios: bool = False) -> Tensor:
         """The activations. `keep_ratios` scales up a row of Gaussians that would underflow, to about 10⁻¹²."""
-        self.require_width(x)
-        dtype = self._working_dtype
+        x, dtype = self.require_width(x), self._working_dtype
         geometry = self.mu.to(dtype), self.gamma, None if self.projection is None else self.projection.to(dtype)
         if self.basis == "gaussian":
             return ops.gaussian(x, *geometry, normalize=self.normalize, keep_ratios=keep_ratios).to(self.dtype)
@@ -176,9 +173,11 @@ class RBFLayer(nn.Module):
 
     def weighted_sum(self, x: Tensor, weight: Tensor) -> Tensor:
         """`self(x) @ weight.T` for x (N, d) and weight (out, M), with a faster backward pass but no second one."""
-        if self.basis != "gaussian" or x.ndim != 2:
-            return self(x) @ weight.mT
-        self.require_width(x)
+        x, weight = self.require_width(x), checks.as_tensor("weight", weight)
+        if weight.ndim < 2 or weight.shape[-1] != self.n_centers:
+            raise InputError(f"weight must have shape (outputs, {self.n_centers}), not {tuple(weight.shape)}.")
+        if self.basis != "gaussian" or x.ndim != 2 or weight.ndim != 2:
+            return self(x) @ weight.to(self.dtype).mT
         dtype = self._working_dtype
         projection = None if self.projection is None else self.projection.to(dtype)
         return ops.gaussian_sum(
@@ -197,16 +196,13 @@ class RBFLayer(nn.Module):
         """Distances need at least float32, even in a layer that is stored in half precision."""
         return torch.float64 if self.mu.dtype == torch.float64 else torch.float32
 
-    def require_width(self, x: Tensor) -> None:
-        if x.ndim == 0 or x.shape[-1] != self.in_features:
-            raise InputError(
-                f"x must have shape (..., {self.in_features}), as the layer has in_features={self.in_features}, "
-                f"not {tuple(x.shape)}. Put the features last, or build the layer with x's number of them."
-            )
+    def require_width(self, x: Any) -> Tensor:
+        """Refuse what is not (..., d), and return x as a tensor that the layer can take."""
+        return checks.as_features("x", x, self.in_features, self.device)
 
     def _as_log_gamma(self, gamma: float | Tensor) -> Tensor:
         checks.require_gamma(gamma)
-        log_gamma = torch.as_tensor(gamma, dtype=torch.float64, device="cpu").detach().log()
+        log_gamma = checks.as_numbers("gamma", gamma).log()
         given, shape = tuple(log_gamma.shape), tuple(self.log_gamma.shape)
         if self.widths == "center" and log_gamma.ndim == 1:
             log_gamma = log_gamma[:, None]

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
 from rbf_torch.nn._layer import RBFLayer
-from rbf_torch.nn._similarity_layer import STRING_SIMILARITIES, SimilarityLayer
+from rbf_torch.nn._similarity_layer import STRING_SIMILARITIES, SimilarityLayer, takes_vectors
 
 
 class RBFNetwork(nn.Module):
@@ -69,7 +69,7 @@ class RBFNetwork(nn.Module):
             x = batch if is_strings else checks.parts_of_batch(batch)[0]
             if isinstance(self.layer, RBFLayer) and (x := checks.as_tensor("x", x)).ndim < 2 and x.numel():
                 raise InputError(f"Each batch's x must have shape (rows, columns), not {tuple(x.shape)}. Pass x[None].")
-            if len(x):
+            if checks.count_rows(x) != 0:
                 parts.append(self._predict(x, fused))
         if len({part.shape[1:] for part in parts}) > 1:
             raise InputError("The batches differ in more than their first size, so predict each in a call of its own.")
@@ -82,9 +82,11 @@ class RBFNetwork(nn.Module):
     def _predict(self, x: Any, fused: bool | None) -> Tensor:
         if fused:
             return self._fused_predict(checks.as_tensor("x", x), fused)
-        if isinstance(self.layer, SimilarityLayer):
+        if isinstance(self.layer, SimilarityLayer) and not takes_vectors(self.layer):
             return self._in_tiles(self, checks.as_items("x", x, may_be_empty=True))
         x = checks.as_tensor("x", x)
+        if x.shape == (0,) and isinstance(self.layer, SimilarityLayer):  # an empty list
+            return self.head.weight.new_empty(0, self.head.out_features)
         if x.ndim < 2 or x.numel() == 0:
             return self(x.to(self.layer.device)).to(x.device)
         return self._in_tiles(self, x.flatten(end_dim=-2)).unflatten(0, x.shape[:-1])
@@ -97,7 +99,7 @@ class RBFNetwork(nn.Module):
                 "fused=True needs a plain RBFNetwork on an RBFLayer with basis='gaussian' and normalize=False. "
                 "Leave fused out for this model."
             )
-        layer.require_width(x)
+        x = layer.require_width(x)
         rows, geometry = x.reshape(-1, x.shape[-1]), (layer.mu, layer.gamma, layer.projection)
         outputs = torch.empty(len(rows), self.head.out_features, dtype=layer.dtype, device=x.device)
         for tile in ops.row_tiles(len(rows), rows.shape[1] + outputs.shape[1], layer.device):

@@ -31,8 +31,7 @@ class RowNetwork(RBFNetwork):
         self.requires_grad_(False)
 
     def forward(self, x: Any) -> Tensor:
-        x = checks.as_tensor("x", x)
-        self.layer.require_width(x)
+        x = self.layer.require_width(checks.as_tensor("x", x))
         outputs = self._outputs(x.reshape(-1, x.shape[-1])).view(x.shape[:-1] + self.output_shape)
         return outputs.to(x.dtype) if x.dtype in (torch.float32, torch.float64) else outputs
 
@@ -86,8 +85,9 @@ class NearestNeighbors(RowNetwork):
 
     def neighbors(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Squared distances and row numbers (n, k), nearest first. Of equally near rows, the earlier is first."""
-        x = checks.as_floats("x", x)
-        self.layer.require_width(x)
+        x = self.layer.require_width(checks.as_floats("x", x))
+        if x.ndim != 2:
+            raise InputError(f"x must have shape (rows, {x.shape[-1]}), not {tuple(x.shape)}. Reshape it.")
         checks.require_finite("x", x)
         return ops.nearest_rows(x.to(self.layer.device), self.layer.mu, self.k)
 

@@ -78,9 +78,17 @@ class SimilarityLayer(nn.Module):
         if isinstance(items, str):
             raise InputError(f"The layer takes several items. For one string, pass [{items[:20]!r}].")
         if self.similarity is None:
-            return self._looked_up(checks.as_tensor("x", items).to(self.device))
+            try:
+                return self._looked_up(checks.as_tensor("x", items).to(self.device))
+            except IndexError as error:
+                raise InputError(
+                    f"The precomputed similarities lack an item's row or a prototype's column ({error}). "
+                    "Give them all, and number both from 0."
+                ) from error
         if isinstance(self.prototypes, nn.Parameter):
-            items = checks.as_tensor("x", items).to(self.dtype)
+            items = checks.as_tensor("x", items).to(self.dtype).to(self.device)
+            if items.ndim == 0:
+                raise InputError(f"x must be several items, not {items!r:.40}. Put it in a list.")
             if self.name and items.shape[-1:] != self.prototypes.shape[1:]:
                 raise InputError(
                     f"x must have shape (..., {self.prototypes.shape[1]}), like the prototypes, "
@@ -106,7 +114,7 @@ class SimilarityLayer(nn.Module):
             self.register_buffer("prototypes", codes.to(self.device, torch.int32, copy=True))
         elif self.similarity is None:
             columns = checks.as_tensor("prototypes", prototypes)
-            if columns.ndim != 1 or columns.is_floating_point():
+            if columns.ndim != 1 or columns.is_floating_point() or columns.dtype == torch.bool:
                 raise InputError("With a precomputed matrix, prototypes are the numbers of its columns, as in [0, 5].")
             self.register_buffer("prototypes", columns.to(self.device, torch.int64, copy=True))
         elif not isinstance(prototypes, Tensor):
@@ -119,6 +127,11 @@ class SimilarityLayer(nn.Module):
     def _looked_up(self, items: Tensor) -> Tensor:
         if self.matrix is None:
             return items[..., self.prototypes].to(self.dtype)
-        if items.ndim != 1 or items.is_floating_point():
+        if items.ndim != 1 or items.is_floating_point() or items.dtype == torch.bool:
             raise InputError('Items are the numbers of the matrix\'s rows. To pass the rows, use "precomputed".')
-        return self.matrix[items[:, None], self.prototypes]
+        return self.matrix[items.long()[:, None], self.prototypes]
+
+
+def takes_vectors(layer: SimilarityLayer) -> bool:
+    """Whether the items are rows (..., d), as those of an `RBFLayer` are."""
+    return layer.name in ("cosine", "neuron") or (layer.similarity is None and layer.matrix is None)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
 
 
 class ColumnWarp(nn.Module):
@@ -73,7 +74,7 @@ class ColumnWarp(nn.Module):
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        piece, fraction = self._locate(x)
+        piece, fraction = self._locate(self._checked(x))
         rises = self.log_rises.exp() * (self.knots.diff() > 0)
         heights = nn.functional.pad(rises.cumsum(1), (1, 0))
         heights = heights - (heights * self.masses).sum(1, keepdim=True)
@@ -82,6 +83,7 @@ class ColumnWarp(nn.Module):
     @torch.no_grad()
     def transform(self, x: Tensor) -> Tensor:
         """`forward` without gradients, in tiles. x may be on any device, and the result joins it there."""
+        x = self._checked(checks.as_tensor("x", x))
         warped = torch.empty(x.shape, dtype=self.knots.dtype, device=x.device)
         for tile in ops.row_tiles(len(x), 8 * len(self.knots), self.knots.device):
             warped[tile] = self(x[tile].to(self.knots.device)).to(x.device)
@@ -89,6 +91,12 @@ class ColumnWarp(nn.Module):
 
     def extra_repr(self) -> str:
         return f"in_features={len(self.knots)}, pieces={self.log_rises.shape[1]}"
+
+    def _checked(self, x: Tensor) -> Tensor:
+        x = checks.as_features("x", x, len(self.knots), self.knots.device)
+        if x.ndim != 2:
+            raise InputError(f"x must have shape (rows, {len(self.knots)}), not {tuple(x.shape)}. Reshape it.")
+        return x
 
     def _locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """For each column and row, as (d, N): the piece that holds the value, and how far along it that lies."""

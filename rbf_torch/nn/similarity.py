@@ -30,7 +30,8 @@ def neuron(x: Tensor, prototypes: Tensor, gamma: float = 1.0) -> Tensor:
     >>> neuron(torch.tensor([[1.0, 2.0]]), torch.tensor([[0.0, -1.0]]), gamma=0.5)
     tensor([[0.]])
     """
-    return torch.tanh(gamma * ops.inner_products(*_vectors(x, prototypes)) + 1)
+    products = ops.inner_products(*_vectors(x, prototypes))
+    return torch.tanh(_factor(gamma, products) * products + 1)
 
 
 def edit(strings: Strings, prototypes: Strings, gamma: float | None = None) -> Tensor:
@@ -73,8 +74,24 @@ class _Pairwise:
 
 def _vectors(x: Any, prototypes: Any) -> tuple[Tensor, Tensor]:
     x, prototypes = checks.as_tensor("x", x), checks.as_tensor("prototypes", prototypes)
+    if prototypes.ndim < 2 or x.shape[-1:] != prototypes.shape[-1:] or x.shape[-1] == 0:
+        raise InputError(
+            f"x and prototypes must have shapes (..., d) and (M, d), not {tuple(x.shape)} and "
+            f"{tuple(prototypes.shape)}. Give both the same columns."
+        )
     dtype = torch.promote_types(torch.result_type(x, 1.0), torch.result_type(prototypes, 1.0))
     return x.to(dtype), prototypes.to(dtype)
+
+
+def _factor(gamma: Any, matrix: Tensor) -> Any:
+    """γ as something to multiply the matrix by. A tensor stays in its graph."""
+    if isinstance(gamma, int | float):
+        return gamma
+    factor = checks.as_tensor("gamma", gamma).to(matrix)
+    sizes = zip(factor.shape[::-1], matrix.shape[::-1], strict=False)
+    if factor.ndim > matrix.ndim or any(size not in (1, full) for size, full in sizes):
+        raise InputError(f"gamma must be a number, or one for each prototype, not of shape {tuple(factor.shape)}.")
+    return factor
 
 
 def _unit(x: Tensor) -> Tensor:
@@ -87,9 +104,17 @@ def _unit(x: Tensor) -> Tensor:
 def _string_distances(name: str, strings: Strings, prototypes: Strings, gamma: float | None) -> Tensor:
     from rapidfuzz import distance, process  # only models of strings need it
 
-    sides = [ops.strings_of(side) if isinstance(side, Tensor) else list(side) for side in (strings, prototypes)]
-    for item in (item for side in sides for item in side if not isinstance(item, str)):
-        raise InputError(f"Edit and Hamming distances compare strings, not {item!r}. Pass a list of strings.")
+    sides = [_strings("strings", strings), _strings("prototypes", prototypes)]
     matrix = process.cdist(*sides, scorer=getattr(distance, name).distance, workers=torch.get_num_threads())
     distances = torch.from_numpy(matrix.astype(float))
-    return distances if gamma is None else ops.gaussian_of_squared(distances, gamma)
+    return distances if gamma is None else ops.gaussian_of_squared(distances, _factor(gamma, distances))
+
+
+def _strings(name: str, given: Strings) -> list[str]:
+    """From strings, or from a row of code points for each."""
+    items = checks.as_items(name, given, may_be_empty=True)
+    if isinstance(items, Tensor) and isinstance(given, Tensor) and items.ndim == 2 and not items.is_complex():
+        return ops.strings_of(items.detach())
+    for item in (item for item in items if not isinstance(item, str)):
+        raise InputError(f"Edit and Hamming distances compare strings, not {item!r:.40}. Pass a list of strings.")
+    return list(items)

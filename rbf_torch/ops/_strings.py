@@ -6,10 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rbf_torch.errors import InputError
+
 
 def code_points(strings: Iterable[str]) -> Tensor:
     """An int32 row for each string, padded with zeros to the longest."""
-    array = np.array(list(strings), dtype=str)
+    strings = list(strings)
+    for item in (item for item in strings if not isinstance(item, str)):
+        raise InputError(f"Edit and Hamming distances compare strings, not {item!r:.40}. Pass a list of strings.")
+    array = np.array(strings, dtype=str)
     return torch.from_numpy(array.view(np.int32).reshape(len(array), array.itemsize // 4))
 
 

@@ -115,7 +115,7 @@ def kmeans(
     >>> kmeans([x[:3], x[3:]], 2, init=x[:2]).labels
     tensor([0, 0, 1, 1])
     """
-    settings = _Settings(k, init, n_init, max_iter, tol, distance, merge_rounds, fused)
+    settings = _Settings(k, init, n_init, max_iter, checks.as_number("tol", tol), distance, merge_rounds, fused)
     if group is None and not checks.is_batches(x):
         settings.check()
         return _in_memory(x, sample_weight, settings, generator)
