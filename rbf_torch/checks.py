@@ -188,11 +188,7 @@ def as_rows(name: str, values: Any, width: int | None = None, *, first_row: int 
 
 def as_items(name: str, values: Any, *, may_be_empty: bool = False) -> Tensor | list[Any]:
     """Things to compare: a tensor if they came as an array of numbers, and otherwise a list."""
-    if (
-        isinstance(values, Tensor)
-        or hasattr(values, "toarray")
-        or (hasattr(values, "shape") and _holds_numbers(values))
-    ):
+    if isinstance(values, Tensor) or hasattr(values, "toarray") or _is_array_of_numbers(values):
         values = as_tensor(name, values, may_be_complex=True)  # the caller's own function may compare those
     if isinstance(values, str) or not hasattr(values, "__iter__") or getattr(values, "ndim", None) == 0:
         raise InputError(f"{name} must be several items, not {values!r:.40}. Put it in a list.")
@@ -204,7 +200,9 @@ def as_items(name: str, values: Any, *, may_be_empty: bool = False) -> Tensor | 
     return items
 
 
-def _holds_numbers(values: Any) -> bool:
+def _is_array_of_numbers(values: Any) -> bool:
+    if not hasattr(values, "shape"):
+        return False
     array = np.asarray(values)
     return array.dtype.kind in "biuf" or (
         array.dtype.kind == "O" and array.ndim > 1 and all(isinstance(item, numbers.Real) for item in array.flat)

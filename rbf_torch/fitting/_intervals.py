@@ -25,25 +25,16 @@ class Intervals:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "errors", checks.as_floats("errors", self.errors))
-        if (
-            self.errors.ndim != 1
-            or len(self.errors) == 0
-            or not (self.errors.diff() >= 0).all()
-            or not self.errors[0] >= 0
-        ):
+        checks.require_finite("errors", self.errors.flatten())
+        if self.errors.ndim != 1 or len(self.errors) == 0 or (self.errors.diff() < 0).any() or self.errors[0] < 0:
             raise InputError("errors must be absolute, in ascending order. Intervals.fit makes them from residuals.")
 
     @classmethod
     def fit(cls, residuals: Tensor) -> Self:
         """From residuals (N,) at rows that the model was not fitted to. Of many, it keeps each thousandth part."""
         residuals = checks.as_floats("residuals", residuals)
-        errors = (
-            checks.as_rows("residuals", residuals[:, None] if residuals.ndim == 1 else residuals, 1)[:, 0]
-            .cpu()
-            .abs()
-            .sort()
-            .values
-        )
+        column = checks.as_rows("residuals", residuals[:, None] if residuals.ndim == 1 else residuals, 1)
+        errors = column[:, 0].cpu().abs().sort().values
         kept = min(len(errors), _MOST_KEPT)
         ranks = ((len(errors) + 1) * torch.arange(1, kept + 1) + kept) // (kept + 1)  # rounded up
         return cls(errors[ranks - 1].float())

@@ -171,10 +171,7 @@ def _solve_at_best_gamma(network: Interpolant, rows: Rows, alpha: float, y_eps: 
             f"of the targets' spread. {cure}"
         )
     if best.error > max(_POOR_ERROR, 5 * best.least_error):
-        return (
-            f"To pass through every row, the surface errs {best.error / best.least_error:,.0f} times as much between "
-            f"the rows as a smoother one would. {cure}"
-        )
+        return f"To pass through every row, the surface errs far more between the rows than a smoother one. {cure}"
     return None
 
 

@@ -43,7 +43,7 @@ def undisturbed(model: nn.Module, *, evaluating: bool = False) -> Iterator[None]
 
 
 def as_input(model: nn.Module, x: Any) -> Any:
-    """A tensor as a copy, for a model that starts in place, with the model's device and dtype if it has only one."""
+    """Numbers as a new tensor, for a model that starts in place, with the model's device and dtype if it has one."""
     is_array = not isinstance(x, Tensor) and hasattr(x, "shape")
     if is_array or (isinstance(x, list) and x and not isinstance(x[0], Tensor)):
         with suppress(InputError):  # the model may take strings, or lists of several lengths
