@@ -56,7 +56,8 @@ def require_gamma(gamma: Any) -> None:
 
 def require_alpha(alpha: Any) -> None:
     if isinstance(alpha, str):
-        require_choice("alpha", alpha, ["auto"])
+        if alpha != "auto":
+            raise InputError(f"alpha cannot be {alpha!r}. Give a number, several numbers, or 'auto'.")
         return
     for value in as_numbers("alpha", alpha).flatten().tolist():
         if not 0 <= value < math.inf:

@@ -12,6 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import rbf_torch as rbf
+from rbf_torch import recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(beta state|prototype stage):UserWarning")
 
@@ -100,6 +101,11 @@ USES = {
     "interpolant": (X, lambda x: rbf.interpolate(X, Y, gamma=1.0)(x)),
     "neighbours": (X, lambda x: rbf.nearest_neighbors(x, Y)(X)),
     "calibration": (X, lambda outputs: rbf.Calibration(trust=[1, 2, 3, 4])(outputs)),
+    "novelty": (X, lambda x: rbf.Novelty(X[:4], 1.0)(x)),
+    "landmarks": (X, lambda landmarks: rbf.Novelty(landmarks, 1.0)(X + 1)),
+    "select": (ONES, lambda gamma: rbf.select(X, Y, n_centers="all", gamma=gamma, alpha=0.1).network.predict(X)),
+    "recipe": (X, lambda x: recipe.fit(x, Y, recipe.Settings(method="vote", gamma=1.0)).predict(X)),
+    "recipe's targets": (Y, lambda y: recipe.fit(X, y, recipe.Settings(method="vote", gamma=1.0)).predict(X)),
     "intervals": (Y, lambda residuals: rbf.Intervals.fit(residuals).errors),
 }
 

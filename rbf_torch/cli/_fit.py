@@ -63,6 +63,10 @@ def _fit(options: Namespace, group: ops.Group) -> None:
         output, interrupted = output and _beside_any_model(output), True
     if result is None or not _ranks.is_first(group):
         return
+    if result.copies and result.copies.dropped:
+        note(f"{result.copies.dropped:,} row(s) are copies of others, so each such row was fitted and scored once.")
+    if result.copies and result.copies.grouped:
+        note(f"{result.copies.grouped:,} row(s) repeat another's inputs, so they were held out or fitted with it.")
     unseen = None if table.n_classes else result.held_out_outputs
     residuals = None if unseen is None else unseen.x - unseen.y
     model = TableModel.for_table(table, result.network, result.warp, result.calibration, residuals)

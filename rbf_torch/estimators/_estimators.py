@@ -127,7 +127,7 @@ class RBFRegressor(RegressorMixin, _Estimator):
     ) -> Self:
         """Go on from the fitted network by gradient descent, which moves its centres, widths and β."""
         x = self._inputs(X)
-        targets = checks.as_targets(np.asarray(y, dtype=np.float64), len(x), np.size(self.y_mean_)).numpy()
+        targets = checks.as_targets(y, len(x), np.size(self.y_mean_)).cpu().double().numpy()
         weights = as_weights(sample_weight, len(x))
         # Descent takes steps that suit standardised targets.
         mean, scale = _mean_and_scale(targets, weights)

@@ -17,6 +17,7 @@ from rbf_torch.nn import RBFNetwork
 from rbf_torch.solvers import MOST_STEPS, NormalEquations, RidgePath, systems_that_fit
 
 _TOL_TO_RANK = 0.02
+_MOST_LEVERAGE, _CLEAR_GAIN = 2.0, 0.85
 
 Outputs = Callable[[Tensor, Rows], Tensor]  # (n, A, out) for each λ, from the activations of some rows
 
@@ -105,7 +106,18 @@ class Validation:
         alphas = alphas_to_score(self.alpha, path, centers.dtype)
         if self.held_out is not None:
             return self._scores(centers, gamma, alphas, _outputs_of(*path.solve(alphas)))
-        return self._scores(centers, gamma, alphas, lambda z, tile: path.leave_one_out(z, tile.y, tile.weights, alphas))
+        scores = self._scores(
+            centers, gamma, alphas, lambda z, tile: path.leave_one_out(z, tile.y, tile.weights, alphas)
+        )
+        if not isinstance(self.alpha, str):
+            return scores
+        # Narrow units that no row is near can win by luck with a huge β, which shows only at their centres.
+        z = self._activations(centers[:: 1 + len(centers) // 256], centers, gamma).to(path.z_mean)
+        inverse = (path.eigenvalues[:, None] + alphas).reciprocal()
+        leverage = (((z - path.z_mean) @ path.vectors).square_() @ inverse).amax(0) * self.fitted.mean_weight
+        is_tame = (leverage <= _MOST_LEVERAGE).tolist()
+        worth_a_risk = _CLEAR_GAIN * scores[-1].mse
+        return [s for s, tame in zip(scores, is_tame, strict=True) if tame or s.mse < worth_a_risk] or scores[-1:]
 
     def _scores(self, centers: Tensor, gamma: float, alphas: Tensor, outputs: Outputs) -> list[Score]:
         rows = self.fitted if self.held_out is None else self.held_out

@@ -35,7 +35,7 @@ class Novelty:
 
     def __post_init__(self) -> None:
         checks.require_rate("The radius", self.radius)
-        checks.as_rows("landmarks", self.landmarks)
+        object.__setattr__(self, "landmarks", checks.as_rows("landmarks", self.landmarks))
         if self.similarity is not None:
             checks.require_choice("similarity", self.similarity, ["edit", "hamming"])
 
@@ -69,6 +69,8 @@ class Novelty:
     def __call__(self, x: Tensor) -> Tensor:
         """(N,) in float64, on the CPU. Larger is stranger, and above 1 is outside the training rows."""
         x = checks.as_floats("x", x)
+        if x.ndim != 2 or (self.similarity is None and x.shape[1] != self.landmarks.shape[1]):
+            raise InputError(f"x must have shape (rows, {self.landmarks.shape[1]}), not {tuple(x.shape)}. Reshape it.")
         units, landmarks = Units(similarity=self.similarity), self.landmarks.double()
         nearest = landmarks.new_empty(len(x))
         for tile in ops.row_tiles(len(x), max(landmarks.shape), landmarks.device):

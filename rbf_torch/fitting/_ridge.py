@@ -239,6 +239,8 @@ def _choose_alpha(
     if isinstance(path, KernelPath):
         cv, errors = "loo", path.leave_one_out_errors(alphas)
     else:
+        if cv == "auto" and len(alphas) > 1 and (merged := shard.with_copies_merged(network)) is not shard:
+            cv, shard = "loo", merged  # or each copy would vouch for the others
         cv = _choose_cv(path, shard.one_shot) if cv == "auto" else cv
         errors = _errors(network, shard, path, alphas, cv)
     errors = ops.from_first_rank(errors, shard.group)

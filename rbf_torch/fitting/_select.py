@@ -133,7 +133,7 @@ def select(
             if gamma is None:
                 tried = _walk_gamma(validation, centers, start, winners[-1][0].gamma if winners else None)
             else:
-                gammas = torch.as_tensor(gamma, dtype=torch.float64, device="cpu").unique().tolist()
+                gammas = checks.as_numbers("gamma", gamma).unique().tolist()
                 tried = validation.scores(centers, gammas)
             scores += tried
             winners.append((_best(tried), size, centers))
@@ -190,6 +190,7 @@ def _sizes(n_centers: Any, max_centers: int, rows: Rows, alpha: Any, penalty: st
         checks.require_count("max_centers", max_centers)
         asked: list[Any] = [*(2**power for power in range(3, int(max_centers).bit_length())), max_centers]
     else:
+        n_centers = n_centers.tolist() if hasattr(n_centers, "tolist") else n_centers
         asked = [n_centers] if isinstance(n_centers, str | numbers.Number) else list(n_centers)
         asked = [size.item() if isinstance(size, Tensor) else size for size in asked]
     if not asked:

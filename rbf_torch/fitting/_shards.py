@@ -13,6 +13,8 @@ from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._streams import Batches, checked_batches, tile_activations
 from rbf_torch.nn import RBFLayer, RBFNetwork
 
+_MOST_ROWS_TO_SEARCH = 50_000
+
 
 class Shard:
     """This process's batches. Without a group they are all the rows, and with one they may be none."""
@@ -37,6 +39,20 @@ class Shard:
         """One pass over tiles of items, each with rows whose x is their activations."""
         for rows in self.batches(network):
             yield from tile_activations(network.layer, rows, width)
+
+    def with_copies_merged(self, network: RBFNetwork) -> "Shard":
+        """A weighted row for each group of copies, which gives the same head. Only one short batch is searched."""
+        is_held = self.group is None and isinstance(self._batches, list) and len(self._batches) == 1
+        if not is_held or self.n_rows > _MOST_ROWS_TO_SEARCH or not isinstance(network.layer, RBFLayer):
+            return self
+        (rows,) = self.batches(network)
+        weights = None if rows.weights is None else rows.weights.to(rows.x.device)
+        rows = Rows(rows.x, rows.y.to(rows.x.device), weights)
+        rows = (rows if weights is None else rows[weights > 0]).grouped(drop_copies=False)
+        if rows.groups is None:
+            return self
+        rows = rows.merged()
+        return Shard([(rows.x, rows.y, rows.weights)])
 
     def total_rows(self) -> int:
         """Of all ranks, in the last pass."""

@@ -52,6 +52,7 @@ def compare(
     A γ or λ that `settings` leaves open is the one that suits ridge best at each size.
     """
     checks.require_count("The number of seeds", n_seeds)
+    x, y = checks.as_rows("x", x), checks.as_tensor("y", y).detach()
     for size in sizes:
         Settings(method="hybrid", n_centers=size).require_fitting(len(x), n_classes)
     rows = as_rows(x, y, n_classes, torch.device(settings.device)).grouped(drop_copies=not settings.counts_copies)

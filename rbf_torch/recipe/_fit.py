@@ -80,7 +80,8 @@ def fit(
     Raises:
         Interrupted: A KeyboardInterrupt that holds the best model so far.
     """
-    settings.require_fitting(len(x), n_classes, y[:1].numel())
+    x, y = checks.as_rows("x", x), checks.as_tensor("y", y).detach()
+    settings.require_fitting(len(x), n_classes, y.numel() // len(x))
     given = as_rows(x, y, n_classes, torch.device(settings.device), sample_weight)
     rows = given.grouped(drop_copies=not settings.counts_copies, exact=settings.units.takes_strings)
     job = _Job(rows, Copies.of(given, rows), n_classes is not None, settings, progress, on_trial, on_step, on_choice)

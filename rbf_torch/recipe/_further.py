@@ -39,6 +39,8 @@ def train_further(
     from rbf_torch.training import RBFModule, TensorBatches, train_quietly  # Lightning takes seconds to load
 
     checks.require_count("epochs", epochs)
+    x, y = checks.as_rows("x", x), checks.as_tensor("y", y).detach()
+    sample_weight = None if sample_weight is None else checks.as_weights(sample_weight, (len(x),))
     task, device = "classification" if classify else "regression", network.layer.device
     module = RBFModule.from_network(network, task=task, learning_rate=learning_rate, seed=seed)
     x, y = x.to(network.layer.dtype).to(device), (y if classify else y.to(network.layer.dtype)).to(device)

@@ -109,7 +109,8 @@ class TableDataModule(TensorDataModule):
         model = TableModel.for_table(self.table, module.network, module.warp)
         if not (len(self.validation_rows) and module.initialized):
             return model
-        outputs, y = model.outputs(self.table.x[self.validation_rows]), self.table.y[self.validation_rows]
+        rows = self.distinct_validation_rows
+        outputs, y = model.outputs(self.table.x[rows]), self.table.y[rows]
         if self.table.n_classes:
             return replace(model, calibration=calibrate(outputs, y))
         return replace(model, intervals=Intervals.fit(outputs[:, 0] - y))
@@ -124,6 +125,7 @@ class TableDataModule(TensorDataModule):
 
     def _set_table(self, table: PreparedTable, state_format: int) -> None:
         self.table, self._format = table, state_format
+        self._splits_by_copies = state_format == _FORMAT  # or an earlier run would be scored on rows that it trained on
         self.in_features, self.out_features, self.task = table.x.shape[1], table.target.width, table.target.kind
 
     def _read_as_then(self, state: State) -> tuple[PreparedTable, int] | None:

@@ -41,7 +41,7 @@ class Habits:
         Reading(decimal=self.decimal, date_order=self.date_order)  # which checks them
         if not all(isinstance(text, str) for text in (*self.missing, *self.percent)):
             raise InputError("Marks of gaps and names of columns are text. Put quotes around them.")
-        if not all(0 <= share <= 1 for share in (self.gaps or {}).values()):
+        if not isinstance(self.gaps, Mapping | None) or not all(0 <= gap <= 1 for gap in (self.gaps or {}).values()):
             raise InputError("A column's share of gaps lies from 0 to 1. Leave it out.")
 
 

@@ -95,6 +95,8 @@ class TensorDataModule(LightningDataModule):
         distinct_validation_rows: The latter with one row for each group of copies, to calibrate on.
     """
 
+    _splits_by_copies = True
+
     def __init__(
         self,
         x: Tensor,
@@ -117,7 +119,7 @@ class TensorDataModule(LightningDataModule):
         checks.as_rows("x", x.flatten(1) if x.ndim > 2 else x)
         targets = checks.as_targets(y, len(x))
         self._tensors = [x, y] if sample_weight is None else [x, y, checks.as_weights(sample_weight, (len(x),))]
-        copies = find_copies(x.flatten(1), targets) if self._validation_share else None
+        copies = find_copies(x.flatten(1), targets) if self._validation_share and self._splits_by_copies else None
         groups = torch.arange(len(x)) if copies is None else copies.groups.unique(return_inverse=True)[1]
         ranks = torch.randperm(int(groups.max()) + 1, generator=ops.seeded(self._seed)).argsort()
         n_held_out = int(self._validation_share * len(ranks))

@@ -199,3 +199,16 @@ def test_the_flag_that_an_error_names_mends_it(run, cell):
     flag = re.search(r"--missing[ =][-\w]+", run(f"fit t.csv -o m {QUICK}").err)[0]
     assert run(f"fit t.csv -o m {QUICK} {flag}").code == 0
     assert len(numbers(run("predict m t.csv"))) == 100
+
+
+def test_copies_of_noise_score_like_the_constant_and_are_counted(run):
+    noise = waves(150).assign(y=np.random.default_rng(5).normal(size=150))
+    pd.concat([noise] * 4).to_csv("t.csv", index=False)
+    fitted = run("fit t.csv -o m --target y --method ridge --json")
+    assert "450 row(s) are copies" in fitted.err
+    scores = json.loads(fitted.out)["held_out"]
+    assert scores["network"] == pytest.approx(scores["constant"], rel=0.15)
+    new = waves(2000, 1).assign(y=np.random.default_rng(6).normal(size=2000))
+    new.to_csv("new.csv", index=False)
+    bounds = predictions(run("predict m new.csv --interval 0.9")).astype(float)
+    assert 0.78 < new["y"].between(bounds["lower"], bounds["upper"]).mean() < 0.99

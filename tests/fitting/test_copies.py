@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-from rbf_torch import InputError, Novelty, ops, select
+from rbf_torch import InputError, Novelty, RBFLayer, RBFNetwork, fit_ridge, ops, select
 from rbf_torch.fitting import Rows, find_copies
 
 
@@ -145,3 +145,11 @@ def test_select_can_be_told_that_there_are_no_copies():
 def test_new_rows_are_not_novel_because_the_training_rows_had_copies():
     novelty = Novelty.fit(torch.randn(100, 3).repeat(10, 1), generator=ops.seeded(0))
     assert (novelty(torch.randn(2000, 3)) > 1).double().mean() < 0.05
+
+
+def test_fit_ridge_does_not_choose_an_alpha_that_learns_copied_noise(device):
+    x, y = torch.randn(100, 3, device=device).double(), torch.randn(100, device=device).double()
+    network = RBFNetwork(RBFLayer.from_centers(x, gamma=1.0), 1)
+    fit = fit_ridge(network, x.repeat(4, 1), y.repeat(4), alpha=[4e-4, 4.0, 400.0])
+    assert fit.errors.tolist() == pytest.approx(fit_ridge(network, x, y, alpha=[1e-4, 1.0, 100.0]).errors.tolist())
+    assert fit.alpha > 1

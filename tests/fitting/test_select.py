@@ -109,3 +109,11 @@ def test_bad_input_names_its_cause(arguments, message, monkeypatch):
     monkeypatch.setattr("rbf_torch.checks.free_memory", lambda device: 2**34)
     with pytest.raises(InputError, match=message):
         select(**({"x": torch.eye(4), "y": torch.arange(4.0)} | arguments))
+
+
+@pytest.mark.parametrize("seed", [11, 15])
+def test_noise_gets_no_narrow_units_with_a_huge_beta(seed):
+    torch.manual_seed(seed)
+    x, y = 4 * torch.rand(150, 2, dtype=torch.float64) - 2, torch.randn(150, dtype=torch.float64)
+    chosen = select(x, y, generator=seeded())
+    assert chosen.network.predict(chosen.network.layer.mu.detach()).abs().max() < 5
