@@ -18,6 +18,8 @@ from rbf_torch.fitting._streams import BehindBackbone, as_batches, doubt_of_roun
 from rbf_torch.nn import RBFLayer, RBFNetwork
 from rbf_torch.solvers import Job, KernelPath, NormalEquations, RidgePath
 
+_ROWS_FOR_A_CENTER = 10
+
 
 @dataclass(frozen=True)
 class RidgeFit:
@@ -239,9 +241,12 @@ def _choose_alpha(
     if isinstance(path, KernelPath):
         cv, errors = "loo", path.leave_one_out_errors(alphas)
     else:
-        if cv == "auto" and len(alphas) > 1 and (merged := shard.with_copies_merged(network)) is not shard:
-            cv, shard = "loo", merged  # or each copy would vouch for the others
-        cv = _choose_cv(path, shard.one_shot) if cv == "auto" else cv
+        if cv == "auto":
+            cv = _choose_cv(path, shard.one_shot)
+            # Among many distinct rows, copies cannot make a head learn noise, and a second pass would be dear.
+            most = None if cv == "loo" else _ROWS_FOR_A_CENTER * len(path.eigenvalues)
+            if len(alphas) > 1 and (merged := shard.with_copies_merged(network, most)) is not shard:
+                cv, shard = "loo", merged  # or each copy would vouch for the others
         errors = _errors(network, shard, path, alphas, cv)
     errors = ops.from_first_rank(errors, shard.group)
     return RidgeFit(float(alphas[errors.argmin()]), alphas, errors, cv)
@@ -254,7 +259,7 @@ def _choose_cv(path: RidgePath, one_shot: bool) -> str:
 
 def _few_rows(path: RidgePath) -> bool:
     """With many rows for each centre, leverages are small and the two kinds of cross-validation agree."""
-    return path.effective_rows < 10 * len(path.eigenvalues)
+    return path.effective_rows < _ROWS_FOR_A_CENTER * len(path.eigenvalues)
 
 
 def factorize(network: RBFNetwork, shard: Shard, penalty: str = "l2") -> tuple[RidgePath, Tensor]:

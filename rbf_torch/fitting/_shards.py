@@ -40,12 +40,14 @@ class Shard:
         for rows in self.batches(network):
             yield from tile_activations(network.layer, rows, width)
 
-    def with_copies_merged(self, network: RBFNetwork) -> "Shard":
+    def with_copies_merged(self, network: RBFNetwork, most_distinct: int | None) -> "Shard":
         """A weighted row for each group of copies, which gives the same head. Only one short batch is searched."""
         is_held = self.group is None and isinstance(self._batches, list) and len(self._batches) == 1
         if not is_held or self.n_rows > _MOST_ROWS_TO_SEARCH or not isinstance(network.layer, RBFLayer):
             return self
         (rows,) = self.batches(network)
+        if most_distinct and len(ops.distinct_rows(rows.x, most_distinct)) == most_distinct:
+            return self
         weights = None if rows.weights is None else rows.weights.to(rows.x.device)
         rows = Rows(rows.x, rows.y.to(rows.x.device), weights)
         rows = (rows if weights is None else rows[weights > 0]).grouped(drop_copies=False)
