@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 import numpy as np
 
+from rbf_torch.errors import warn
 from rbf_torch.tables._header import Row, lacks_first_name, rows_of
 from rbf_torch.tables._names import folded, matched
 from rbf_torch.tables._numbers import is_number
@@ -18,18 +19,24 @@ _ROWS_SEARCHED = 100
 _LONGEST_FOOTER = 5  # lines
 
 
-def mixes_blanks(head: list[str], first: Row) -> bool:
+def mixes_blanks(head: list[str], first: Row, name: str) -> bool:
     """Whether runs of spaces set numbers apart within the cells that a tab, or a comma in a quoted name, has cut."""
     lines = [line for line in head[first.start : _ROWS_SEARCHED] if not _is_rule(line)]
-    rows = list(rows_of(lines, first.separator, first.quote))
+    rows = list(itertools.islice(rows_of(lines, first.separator, first.quote), 20))
 
     def holds_columns(cell: str) -> bool:
         may_be_cut = first.separator == "\t" or (cell.count(first.quote) == 1 and f" {first.quote}" in cell)
-        return may_be_cut and sum(map(is_number, cell.split())) > 1 and not is_number(cell)
+        return may_be_cut and "  " in cell and sum(map(is_number, cell.split())) > max(len(cell.split()) / 2 - 1, 1)
 
-    if 2 * sum(any(map(holds_columns, row.cells)) for row in rows[:20]) <= len(rows[:20]):
+    if 2 * sum(any(map(holds_columns, row.cells)) for row in rows) <= len(rows):
         return False
-    return len({len(_words(line, first.quote)) for line in lines[: max(len(lines) - _LONGEST_FOOTER, 2)]}) == 1
+    if len({len(_words(line, first.quote)) for line in lines[: max(len(lines) - _LONGEST_FOOTER, 2)]}) == 1:
+        return True
+    warn(
+        f"{name} was cut at each {first.separator!r}, but runs of spaces separate some of its numbers too. "
+        "Put quotes around the cells that hold spaces, or save it as CSV."
+    )
+    return False
 
 
 def space_splitter(

@@ -16,6 +16,8 @@ from rbf_torch.tables._summaries import Summaries
 from rbf_torch.tables._target import Values
 from rbf_torch.tables._wild import FAR, warn_of_wild
 
+_HARMLESS = 1_000  # standard deviations of an input, which sets no scale any more. The rest of a long tail lies there
+
 
 class AllRows:
     """A large table's rows as encoded (x, y) batches, read anew each time. With a group, this process's share."""
@@ -31,7 +33,10 @@ class AllRows:
         self._shards, self._features, self._target, self._progress = shards, columns.features, columns.target, progress
         self._notation = Notation(notation.reading, notation.habits)
         self._part = rows_in_a_part(max(columns.n_inputs + columns.target.width, len(shards.columns)))
-        self._reach = {name: FAR * _largest(scaled) for name, scaled in self._scaled(*sample)}
+        self._reach = {
+            name: max(FAR * _largest(scaled), _HARMLESS * (name != self._target.name))
+            for name, scaled in self._scaled(*sample)
+        }
         self._has_warned = set[str]()
         self.n_rows = shards.n_rows  # of all processes, and at most
         self.n_used = self.n_skipped = 0  # by this process, in its last pass

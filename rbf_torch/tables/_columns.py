@@ -18,12 +18,11 @@ from rbf_torch.tables._names import required
 from rbf_torch.tables._notation import Habits, Notation
 from rbf_torch.tables._numbers import holds_numbers
 from rbf_torch.tables._target import Target, Values, has_target, require_task, target_for
-from rbf_torch.tables._wild import are_beyond, limits_of, warn_of_wild
+from rbf_torch.tables._wild import SMALL_SHARE, are_beyond, limits_of, warn_of_wild
 
 AS_DIGITS = "as in 20240131"
 _FEWEST_ROWS_TO_CODE = 10_000
 _FEWEST_TO_SEE_SHARES = _FEWEST_TO_SEE_A_TOTAL = 10
-_MOST_WILD_TARGETS = 0.1  # of the rows
 
 
 @dataclass(frozen=True)
@@ -126,19 +125,20 @@ def conformed(frame: pd.DataFrame, columns: Sequence[Feature | Target], notation
 def _percent_factor(values: pd.Series, column: NumberColumn | Values, has_signs: bool) -> float:
     """Either the model or these values have percent signs. The other may write 15 or 0.15, which sizes show."""
     factors = np.array([1, 0.01 if has_signs else 100])
-    readings = factors[:, None] * values.to_numpy(float)
-    if len(values) >= _FEWEST_TO_SEE_SHARES and values.any():
-        misfits = np.abs(np.log(np.sqrt(np.square(readings).mean(1)) / np.hypot(column.mean, column.scale)))
-        possible = factors[[misfits.argmin()]]
-    else:
-        possible = factors[np.abs(readings - column.mean).max(1) < 5 * column.scale]
+    readings, size = factors[:, None] * values.to_numpy(float), np.hypot(column.mean, column.scale)
+    as_typed, converted = np.quantile(np.abs(readings - column.mean), 0.9, axis=1) < 5 * column.scale
+    if as_typed and converted and len(values) >= _FEWEST_TO_SEE_SHARES:
+        ratios = np.sqrt(np.square(readings).mean(1)) / size
+        is_alike = (ratios > 1 / 3) & (ratios < 3)
+        # Among small percentages, smaller ones are no sign of another unit.
+        as_typed, converted = not (is_alike[1] and size > 10), not is_alike[0]
     saw = f"The model saw {'no ' * has_signs}percent signs in column {column.name!r}"
     typed, same, other = ("15%", "15", "0.15") if has_signs else ("0.15", "0.15%", "15%")
-    if len(possible) == 2 and values.any():
-        warn(f"{saw}, and {typed} is read as {same}. If it means {other}, write that.", depth=4)
-    elif 1 not in possible and len(possible):
+    if converted and not as_typed:
         warn(f"{saw}, so {typed} is read as {other}.", depth=4)
-        return float(possible[0])
+        return float(factors[1])
+    if converted and values.any():
+        warn(f"{saw}, and {typed} is read as {same}. If it means {other}, write that.", depth=4)
     return 1
 
 
@@ -146,7 +146,7 @@ def _wild_targets(column: pd.Series) -> np.ndarray:
     """The rows to leave out. Many rows with such a target may well be right, so those stay."""
     values = column.to_numpy(float)
     are_wild = are_beyond(values, limits_of(values))
-    are_few = bool(are_wild.sum() <= max(_MOST_WILD_TARGETS * len(values), 1))
+    are_few = bool(are_wild.sum() <= max(SMALL_SHARE * len(values), 1))
     if are_wild.any():
         warn_of_wild(column, are_wild, "Such a row is left out" if are_few else "So many rows are fitted as they are")
     return are_wild & are_few

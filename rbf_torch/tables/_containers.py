@@ -65,7 +65,9 @@ def unzipped(path: Path, name: str) -> tuple[Any, Path] | None:
                 raise InputError(f"{name} holds {len(files):,} files. Unpack it, and name the table or its folder.")
             with archive.open(files[0]) as file:
                 return copied(file)
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except DAMAGE as error:
+        if getattr(error, "errno", None):  # the disk's fault, and not the file's
+            raise
         raise InputError(f"{name} is not a whole xlsx workbook or zip file. Save the table as CSV.") from error
     except RuntimeError as error:  # a password, or a method that Python lacks
         raise InputError(f"{name} cannot be unpacked here ({error}). Unpack it, and name the table.") from error

@@ -96,13 +96,13 @@ def holds_dates(column: pd.Series) -> bool:
 
 
 def holds_compact_dates(column: pd.Series) -> bool:
-    """Whether a column of numbers is all dates such as 20240131. Of other numbers in that range, one in 27 is one."""
+    """Whether a column of numbers is dates such as 20240131. Of other numbers in that range, one in 27 is one."""
     if len(column) == 0 or (isinstance(first := column.iloc[0], numbers.Real) and abs(float(first) - 2e7) > 1e6):
         return False  # as nearly all columns show at a glance
     cells = _cells.some_filled(column).tolist()
     if len(set(cells)) < 2 or not all(re.fullmatch(r"(19|20)\d{6}(\.0)?", str(cell).strip()) for cell in cells):
         return False
-    return not Dates(pd.Series(cells, dtype=object)).are_words(None).any()
+    return bool(Dates(pd.Series(cells, dtype=object)).are_words(None).mean() <= 0.02)  # which are then reported
 
 
 def as_moments(days: np.ndarray) -> np.ndarray:

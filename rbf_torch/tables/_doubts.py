@@ -10,11 +10,10 @@ from torch import Tensor
 from rbf_torch.errors import warn
 from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, TextColumn, n_gaps, spans
 from rbf_torch.tables._notation import Habits
-from rbf_torch.tables._wild import are_beyond, wild_cells
+from rbf_torch.tables._wild import OUTLANDISH, are_beyond, wild_cells
 
 _MANY = 0.15  # of the rows
 _ROWS_TO_JUDGE_UNITS = 4_096
-_WILD = 100  # standard deviations
 _UNKNOWN_SHARE_OF_GAPS = 0.3  # for a model that does not remember its own
 
 
@@ -67,7 +66,7 @@ class Doubts:
             warn(
                 f"Taken together, these rows lie outside the training rows, whatever their novelty. {rescaled}", depth=3
             )
-        elif self._n_wild:
+        if 0 < self._n_wild <= (max(many, 1) if are_outside or rescaled else np.inf):  # more are a change of units
             more = f", as are {self._n_wild - 1:,} more cell(s)" * (self._n_wild > 1)
             warn(
                 f"{self._first_wild}, far outside the training rows{more}. Such a row's prediction cannot be trusted. "
@@ -76,7 +75,7 @@ class Doubts:
             )
 
     def _note_wild(self, feature: NumberColumn | DateColumn, column: pd.Series, scaled: np.ndarray) -> None:
-        are_wild = np.abs(scaled) > _WILD
+        are_wild = np.abs(scaled) > OUTLANDISH
         if (limits := (feature.low, feature.high)) != (None, None):  # which hide from novelty how far a value lies
             are_wild |= are_beyond(feature.values(column), limits)
         if are_wild.any() and not self._n_wild:
@@ -88,8 +87,10 @@ class Doubts:
         for feature in self._features:
             name, count, n_rows = feature.name, self._gaps[feature.name], self._n_rows
             share = _UNKNOWN_SHARE_OF_GAPS if self._usual_gaps is None else self._usual_gaps.get(name, 0)
+            is_empty = count == n_rows and share**n_rows < 0.01
             most = share and share * n_rows + 4 * (share * (1 - share) * n_rows) ** 0.5 + max(n_rows / 20, 2)
-            if count <= most or self._unseen[name] == count:  # which has its own warning
+            is_unusual = is_empty or (self._usual_gaps is not None and count > most)
+            if not is_unusual or self._unseen[name] == count:  # which has its own warning
                 continue
             saw = "" if self._usual_gaps is None else f", and was in {f'{share:.1%}' if share else 'none'} at training"
             fate = "training's median" if isinstance(feature, NumberColumn | DateColumn) else "no value"

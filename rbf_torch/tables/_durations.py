@@ -10,14 +10,19 @@ from rbf_torch.tables import _cells
 _CLOCK = r"\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
 # As pandas and Python print them, and ISO 8601 without years and months, whose lengths vary.
 _DURATION = rf"-?\d+ days?(?:,? \+?{_CLOCK})?|-?{_CLOCK}|-?P(?:\d+D|(?:\d+D)?T(?:[\d.]+[HMS])+)"
+_FEW = 10
 _TIME_OF_DAY = r"(?:[01]?\d|2[0-4]):.*"
 
 
 def holds_durations(column: pd.Series) -> bool:
-    """Times that could all be read off a clock are times of day."""
+    """Times that could all be read off a clock are times of day, and a few beside a word are categories."""
     if pd.api.types.is_timedelta64_dtype(column):
         return True
-    return _are_durations(column) and not all(re.fullmatch(_TIME_OF_DAY, cell) for cell in _sample(column))
+    if not _are_durations(column):
+        return False
+    cells = set(_sample(column))
+    are_categories = len(cells) <= _FEW and not all(re.fullmatch(_DURATION, cell) for cell in cells)
+    return not are_categories and not all(re.fullmatch(_TIME_OF_DAY, cell) for cell in cells)
 
 
 def as_seconds(column: pd.Series) -> np.ndarray | None:
@@ -30,7 +35,8 @@ def as_seconds(column: pd.Series) -> np.ndarray | None:
     spans = pd.to_timedelta(texts.where(texts.str.fullmatch(f"(?:{_DURATION})").to_numpy(bool)), errors="coerce")
     seconds = (spans / pd.Timedelta(seconds=1)).to_numpy(float)
     if (words := (np.isnan(seconds) & ~_cells.are_gaps(texts))[codes]).any():
-        raise _cells.bad_cell(column, words, "durations", "Correct the cell, or make it a gap with --missing.")
+        fix = f"Correct the cell, make it a gap with --missing, or fit with --type '{column.name}=text'."
+        raise _cells.bad_cell(column, words, "durations", fix)
     return seconds[codes]
 
 

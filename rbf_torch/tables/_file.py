@@ -84,7 +84,8 @@ def load(path: Path) -> dict[str, Any]:
                 # Copies, so that the model outlives changes to the file that they were mapped from.
                 names = stored.keys()
                 tensors = {name: stored.get_tensor(name).clone() for name in names}
-                if "checksum" in document and document.pop("checksum") != _checksum(document, tensors):
+                has_checksum = document["format"] > 2 or "checksum" in document
+                if has_checksum and document.pop("checksum") != _checksum(document, tensors):
                     raise ValueError("the checksum does not match")
                 return _contents(document, tensors)
     except _DAMAGE as error:

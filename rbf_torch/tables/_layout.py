@@ -32,7 +32,7 @@ class Layout:
     def __init__(self, text: Text, name: str, names: Collection[str] | None, *, keeps_empty_rows: bool) -> None:
         first, self.is_aligned = _first_row(text, name, names), False
         n_found = len(matched(names, first.cells)) if names else len(first.cells) - 1
-        may_be_aligned = n_found == 0 or mixes_blanks(text.head, first)
+        may_be_aligned = n_found == 0 or mixes_blanks(text.head, first, name)
         if may_be_aligned and (spacing := space_splitter(text.head, text.opened, names)):
             self._copy, text = as_csv_text(spaced_rows(text.opened(), *spacing), name)
             first, self.is_aligned = next(row for row in rows_of(text.head, ",", '"') if row.filled), True

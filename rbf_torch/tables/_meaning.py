@@ -38,14 +38,15 @@ def feature_for(column: pd.Series, kind: str, *, is_given: bool, share: float, a
     if len(known) == 0:
         return "empty"
     low, high = known.min(), known.max()
-    if low == high or (kind == "number" and not as_is and is_constant(low, high, known)):
+    if low == high or (kind == "number" and not (as_is or is_given) and is_constant(low, high, known)):
         # Where a value is given or not, that is the column's news.
         is_flag = len(known) < len(values) and kind == "number"
         return _text_feature(column.where(gaps, known[0]), is_given, exact=False) if is_flag else "constant"
     if kind == "number" and not is_given and (reason := _why_identifier(name, known, share)):
         return reason
     fill = float(np.median(known if len(known) < len(values) else some_of(known)))
-    limits = NO_LIMITS if as_is else limits_of(known)
+    # A date for "no end", such as 9999-12-31, may fill most rows.
+    limits = NO_LIMITS if as_is else limits_of(known if kind == "number" else pd.unique(known))
     if limits != NO_LIMITS:
         fate = "It counts as just beyond the others, so that it does not set the column's scale"
         warn_of_wild(column, are_beyond(values, limits), fate)

@@ -215,10 +215,10 @@ def _as_truths(column: pd.Series) -> np.ndarray | None:
 
 def _require_no_shares(column: pd.Series, values: np.ndarray, are_percent: np.ndarray) -> None:
     """Beside 36%, a bare 42 has lost its sign, but 0.42 may be 42% or 0.42%."""
-    are_shares = ~are_percent & (np.abs(values) > 0)
-    are_shares &= np.abs(values) <= max(np.abs(values[are_percent]).max() / 50, 1)
-    # Small percentages that have lost their sign stand among larger ones.
-    if 2 * are_shares.sum() > (~are_percent & (np.abs(values) > 0)).sum():
+    are_bare = ~are_percent & (np.abs(values) > 0)
+    are_shares = are_bare & (values % 1 > 0) & (np.abs(values) <= max(np.abs(values[are_percent]).max() / 50, 1))
+    # Small percentages that have lost their sign are few among the larger ones.
+    if 10 * are_shares.sum() > are_bare.sum():
         example = str(column.iloc[are_percent.argmax()]).strip()
         fix = "Write all its numbers with a percent sign, or all without."
         raise _cells.bad_cell(column, are_shares, f"percentages such as {example!r}", fix)

@@ -129,13 +129,13 @@ def mean_and_scale(values: np.ndarray) -> tuple[float, float]:
 
 def is_constant(low: float, high: float, values: np.ndarray) -> bool:
     """Whether the values, which lie from low to high, differ by no more than rounding."""
-    size = max(abs(low), abs(high))
-    if high - low <= 1e-13 * size and (size < 1e13 or low == high):
+    size, span = max(abs(low), abs(high)), float(high) - float(low)
+    if span <= 1e-13 * size and (size < 1e13 or low == high):
         return True
-    if high - low <= 5e-7 * size:  # of float32. Whole numbers are exact, and a long clock has many readings
-        return bool((values % 1).any()) and len(pd.unique(values)) <= _MOST_ROUNDINGS
+    if span <= min(2e-6 * size, 1e-3):  # as through float32. A slow clock has many readings
+        return len(pd.unique(values)) <= _MOST_ROUNDINGS
     # What is left where numbers cancel has only a few bits, unlike a measure in small units.
-    return size < 1e-12 and np.allclose(bits := np.frexp(values)[0] * 2**10, bits.round(), rtol=0, atol=1e-9)
+    return size < 1e-8 and np.allclose(bits := np.frexp(values)[0] * 2**16, bits.round(), rtol=0, atol=1e-7)
 
 
 def _matches(texts: Any, pattern: str) -> np.ndarray:

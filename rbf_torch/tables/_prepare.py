@@ -17,6 +17,7 @@ from rbf_torch.tables._datasets import bundled_table
 from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, TextColumn, encode, n_gaps
 from rbf_torch.tables._names import as_read, matched, required
 from rbf_torch.tables._notation import Habits, Notation
+from rbf_torch.tables._read import one_at_a_time
 from rbf_torch.tables._reading import Reading
 from rbf_torch.tables._shards import OWN_STREAM, Progress, Shards
 from rbf_torch.tables._summaries import Summaries
@@ -45,6 +46,7 @@ class PreparedTable:
         return self.target.width if isinstance(self.target, Classes) else None
 
 
+@one_at_a_time()
 def open_table(
     path: str | Path | None,
     target: str | None,
@@ -118,6 +120,7 @@ def open_table(
     return replace(table, numbered_columns=numbered_columns, all_rows=all_rows)
 
 
+@one_at_a_time()
 def prepare(
     frame: pd.DataFrame,
     target: str,

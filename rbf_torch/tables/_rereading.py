@@ -12,7 +12,7 @@ from rbf_torch.tables._columns import conformed
 from rbf_torch.tables._features import Feature, NumberColumn
 from rbf_torch.tables._names import matched, numbered, required, required_by_model
 from rbf_torch.tables._notation import Notation
-from rbf_torch.tables._read import no_rows, rows_in_a_part
+from rbf_torch.tables._read import no_rows, one_at_a_time, rows_in_a_part
 from rbf_torch.tables._reading import Reading
 from rbf_torch.tables._shards import Progress, Shards
 from rbf_torch.tables._target import Target
@@ -31,6 +31,7 @@ def in_parts(
     return _parts(model, shards, names, keep, rows_in_a_part(max(width, len(names))), progress)
 
 
+@one_at_a_time()
 def whole(model: "TableModel", path: str | Path, reading: Reading) -> pd.DataFrame:
     """Numbers and dates are converted now, while a fault's line and the file's separator are known."""
     shards, names = _opened(model, path, reading)

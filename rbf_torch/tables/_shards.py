@@ -10,6 +10,7 @@ import pandas as pd
 from rbf_torch import ops
 from rbf_torch.errors import InputError
 from rbf_torch.tables._cells import Source
+from rbf_torch.tables._delimited import Delimited
 from rbf_torch.tables._folders import Partition, table_files
 from rbf_torch.tables._limits import MOST_CLASSES
 from rbf_torch.tables._names import folded, matched, numbered, required
@@ -63,6 +64,13 @@ class Shards(Source):
         known = set(map(folded, self.columns))
         self.unread = sorted({name for columns, _, _ in surveys[1:] for name in columns if folded(name) not in known})
         self.n_rows = sum(n_rows for _, _, n_rows in surveys)  # at most
+
+    @property
+    def unparsed(self) -> list[str]:
+        """The columns that come as text even where they hold numbers."""
+        if any(isinstance(file, Delimited) and not file.is_plain for file in self._files.values()):
+            return self.columns
+        return [name for number in self._files for name in self._in_path(number)]
 
     def first_cells(self, column: str) -> list[str]:
         """Of the first file, and none if the column is in its path."""

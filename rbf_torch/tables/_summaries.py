@@ -1,6 +1,7 @@
 """Rows that sum up other rows, such as a spreadsheet's subtotals. They are no observations."""
 
-from collections.abc import Iterator
+import functools
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from rbf_torch.tables._names import required
 from rbf_torch.tables._numbers import Numbers, holds_numbers
 from rbf_torch.tables._reading import Reading
 
-_SUBTOTAL = r"(?i)\b(?:sub[- ]?totals?|grand total|sous-total|subtotale|zwischensumme)\b|小[计計]"
+_SUBTOTAL = r"(?i)(?:sub[- ]?totals?|grand total|sous-total|subtotale|zwischensumme|小[计計])[\W\d]*"
 # These may be categories too, so the numbers must bear them out.
-_SUMMARY = r"(?i)\b(?:totals?|totale|sum|summe|gesamt|ergebnis|average|avg|mean|mittelwert|moyenne)\b|合[计計]|平均"
-_COLUMNS_SEARCHED, _MOST_WITNESSES = 8, 3
+_WORDS = "(?:sub)?total[se]?|sum|(?:zwischen)?summe|gesamt|average|avg|mean|mittelwert|moyenne"
+_SUMMARY = rf"(?i)\b(?:{_WORDS})\b|[小合][计計]|平均"
+_COLUMNS_SEARCHED, _MOST_WITNESSES, _PROOFS = 8, 4, 3
 _TOLERANCE = 0.02  # of the mean deviation in a group, for rounding
 _ROWS_TO_GLANCE_AT = 20_000
 
@@ -43,39 +45,30 @@ class Summaries:
 
 
 def _are_summaries(frame: pd.DataFrame, target: str) -> np.ndarray:
-    texts = frame.select_dtypes(include=["object", "string", "category"]).columns[:_COLUMNS_SEARCHED]
-    found, witnesses = np.zeros(len(frame), bool), None
-    for are_marked, n_proofs in _marks(frame, texts):
-        if n_proofs == 0:
-            found |= are_marked
-        elif n_proofs <= are_marked.sum() <= len(frame) / 2:
-            witnesses = _witnesses(frame, target) if witnesses is None else witnesses
-            if any(_sum_up(values, are_marked, n_proofs) for values in witnesses):
-                found |= are_marked
+    found, witnesses = np.zeros(len(frame), bool), functools.cache(lambda: _witnesses(frame, target))
+
+    def add_if_borne_out(are_marked: np.ndarray, *, is_named: bool = False) -> None:
+        if 0 < are_marked.sum() <= len(frame) / 2 and _sum_up(witnesses(), are_marked, is_named):
+            found[are_marked] = True
+
+    for name in frame.select_dtypes(include=["object", "string", "category"]).columns[:_COLUMNS_SEARCHED]:
+        codes, cells = _cells.distinct(frame[name])
+        are_subtotals = cells.str.fullmatch(_SUBTOTAL).to_numpy(bool)[codes]
+        if name != target and 20 * are_subtotals.sum() <= len(frame):  # or it is a category, as of an operation
+            found |= are_subtotals
+        add_if_borne_out(cells.str.slice(0, 60).str.contains(_SUMMARY).to_numpy(bool)[codes], is_named=True)
+        # In any language, a label that stands alone between runs of others.
+        changes = np.diff(codes, prepend=-1, append=-1) != 0
+        add_if_borne_out(changes[1:] & changes[:-1])
+    for _, column in frame.iloc[:, :_COLUMNS_SEARCHED].items():
+        add_if_borne_out(column.isna().to_numpy())
     return found
 
 
-def _marks(frame: pd.DataFrame, texts: pd.Index) -> Iterator[tuple[np.ndarray, int]]:
-    """Sets of rows that stand out, each with how many of them must match their group before it counts."""
-    for name in texts:
-        codes, cells = _cells.distinct(frame[name])
-        # In long text, or on most rows, the word is about something else.
-        are_labels = cells.str.len().to_numpy(int) <= 60
-        are_subtotals = (cells.str.contains(_SUBTOTAL).to_numpy(bool) & are_labels)[codes]
-        yield are_subtotals, 0 if 3 * are_subtotals.sum() <= len(frame) else 1
-        yield are_subtotals | (cells.str.contains(_SUMMARY).to_numpy(bool) & are_labels)[codes], 1
-        # In any language, a label that stands alone between runs of others.
-        changes = np.diff(codes, prepend=-1, append=-1) != 0
-        yield changes[1:] & changes[:-1], 2
-    for _, column in frame.iloc[:, :_COLUMNS_SEARCHED].items():
-        yield column.isna().to_numpy(), 2
-
-
 def _witnesses(frame: pd.DataFrame, target: str) -> list[np.ndarray]:
-    """The target if it is numbers, or else the first few columns that are."""
-    names = [target] if holds_numbers(frame[target]) else frame.columns[: _COLUMNS_SEARCHED * 2]
-    columns = [frame[name] for name in names if holds_numbers(frame[name])][:_MOST_WITNESSES]
-    return [_values(column) for column in columns]
+    """The first few columns of numbers, starting with the target."""
+    columns = (frame[name] for name in dict.fromkeys([target, *frame.columns[: 2 * _COLUMNS_SEARCHED]]))
+    return [*map(_values, itertools.islice(filter(holds_numbers, columns), _MOST_WITNESSES))]
 
 
 def _values(column: pd.Series) -> np.ndarray:
@@ -85,14 +78,20 @@ def _values(column: pd.Series) -> np.ndarray:
     return cells.values(cells.decimal)
 
 
-def _sum_up(values: np.ndarray, are_marked: np.ndarray, n_proofs: int) -> bool:
-    """Whether most marked values are the sum or the mean of the run of others above them, or most of that below."""
+def _sum_up(witnesses: list[np.ndarray], are_marked: np.ndarray, is_named: bool) -> bool:
+    """Whether the marked rows hold the sum or the mean of the run of others above them, or of that below."""
     # Many marks show the pattern within the first rows.
     end = _ROWS_TO_GLANCE_AT if are_marked[:_ROWS_TO_GLANCE_AT].sum() > 100 else None
-    are_known = np.isfinite(values[:end])
-    values, are_marked = values[:end][are_known], are_marked[:end][are_known]
-    n_matches = max(_n_matches(values[::step], are_marked[::step]) for step in (1, -1)) if are_marked.any() else 0
-    return n_matches >= max(n_proofs, are_marked.sum() / 2)
+    n_matches = n_cells = 0
+    for witness in witnesses:
+        are_known = np.isfinite(witness[:end])
+        values, marks = witness[:end][are_known], are_marked[:end][are_known]
+        count = max(_n_matches(values[::step], marks[::step]) for step in (1, -1)) if marks.any() else 0
+        if n_cells == 0 and 2 * count < marks.sum():  # the first column that they fill must match in most
+            return False
+        n_matches, n_cells = n_matches + count, n_cells + marks.sum()
+    # One match may be chance, so a row with fewer cells needs a name and a match in each.
+    return n_matches >= _PROOFS or (is_named and n_matches == n_cells > 0)
 
 
 def _n_matches(values: np.ndarray, are_marked: np.ndarray) -> int:

@@ -35,7 +35,7 @@ class Text:
         """`name` is what messages call the file."""
         unreadable = (
             f"{name} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
-            "Save the table as CSV, in UTF-8, or name its encoding with --encoding."
+            "Unpack it if it is an archive. Save the table as CSV, in UTF-8, or name its encoding with --encoding."
         )
         kind = container_of(path)
         try:

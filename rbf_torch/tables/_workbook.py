@@ -13,16 +13,16 @@ from rbf_torch.tables._names import matched
 from rbf_torch.tables._reading import Reading
 
 _ROWS_SEARCHED = 100
-_WIDEST_HOLE, _LONGEST_HOLE = 100, 1_000  # empty columns and rows, past which a cell is no part of the table
+_WIDEST_HOLE, _LONGEST_HOLE = 100, 1_000  # empty columns and rows, past which a lone cell is no part of the table
 _DAMAGE = *DAMAGE, LookupError, SyntaxError, TypeError, AttributeError, ValueError
 
 
 def sheet_rows(
-    path: Path, file_name: str, names: Collection[str], reading: Reading, *, percent_signs: bool
+    path: Path, file_name: str, names: Collection[str], reading: Reading, percent: Collection[str]
 ) -> Iterator[list[str]]:
     """Of the given sheet, or else the first that holds most of the names.
 
-    A cell that is shown as 36% holds 0.36. It is read as 36% only with `percent_signs`, for a model that saw those.
+    A cell that is shown as 36% holds 0.36. It is read as 36% only in the columns where a model saw `percent` signs.
     """
     import openpyxl  # slow to load
 
@@ -38,7 +38,7 @@ def sheet_rows(
             values = sheets(data_only=True)
             title = _chosen(values, names, reading.sheet, file_name)
             rows = _calculated(sheets(data_only=False)[title], values[title].iter_rows, file_name)
-            as_text = partial(_as_text, decimal=reading.decimal or ".", percent_signs=percent_signs)
+            as_text = partial(_as_text, decimal=reading.decimal or ".", percent=_columns_named(values[title], percent))
             yield from _table_in(rows, _width(values[title]), as_text, file_name)
     except InputError:
         raise
@@ -75,6 +75,12 @@ def _width(page: Any) -> int:
     return next((left for left, right in itertools.pairwise(used) if right - left > _WIDEST_HOLE), max(used, default=0))
 
 
+def _columns_named(page: Any, names: Collection[str]) -> set[int]:
+    """Without a header, a column's name is its number."""
+    cells = (cell for row in page.iter_rows(max_row=_ROWS_SEARCHED) for cell in row if cell.value) if names else ()
+    return {cell.column for cell in cells if matched([_as_text(cell)], names) or str(cell.column) in names}
+
+
 def _calculated(page: Any, results: Callable[[], Iterator[tuple]], file_name: str) -> Iterator[tuple]:
     """The rows, with results in place of formulas. A sheet that has none is parsed only once."""
     stored, n_passed = results(), 0
@@ -103,22 +109,23 @@ def _table_in(rows: Iterator[tuple], width: int, as_text: Callable[[Any], str], 
         if not row or not any(cells := [*map(as_text, row[:width])]):
             n_empty += 1
             continue
-        if n_empty > _LONGEST_HOLE:
+        if n_empty > _LONGEST_HOLE and sum(map(bool, cells)) == 1:
             cell = next(cell for cell in row if cell.value is not None)
-            warn(f"Ignored {file_name} from cell {cell.coordinate} on, which lies {n_empty:,} empty rows below it.")
-            return
+            warn(f"Ignored cell {cell.coordinate} of {file_name}, which stands alone under {n_empty:,} empty rows.")
+            n_empty += 1
+            continue
         yield from [[""] * width] * n_empty
         yield cells + [""] * (width - len(cells))
         n_empty = 0
 
 
-def _as_text(cell: Any, decimal: str = ".", percent_signs: bool = False) -> str:
+def _as_text(cell: Any, decimal: str = ".", percent: Collection[int] = ()) -> str:
     value = cell.value
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, datetime.timedelta):
         value = value.total_seconds()
-    elif percent_signs and type(value) in (int, float) and cell.number_format.endswith("%"):
+    elif type(value) in (int, float) and cell.column in percent and cell.number_format.endswith("%"):
         return f"{100 * value:.15g}%".replace(".", decimal)
     if type(value) is float:
         return str(value).replace(".", decimal)

@@ -89,7 +89,7 @@ def test_strict_open_xml_is_refused_by_name(tmp_path):
         read_table(path, ["y"])
 
 
-@pytest.mark.filterwarnings("ignore:Ignored .* from cell A1048576")
+@pytest.mark.filterwarnings("ignore:Ignored cell A1048576")
 @pytest.mark.parametrize("cell", ["XFD1048576", "A1048576", "XFD2"])
 def test_a_stray_cell_far_off_is_no_part_of_the_table(tmp_path, cell):
     path = workbook(tmp_path / "t.xlsx", lambda sheet: sheet.__setitem__(cell, "x"))
@@ -117,6 +117,15 @@ def test_a_zip_of_one_table(tmp_path, content):
     assert read_table(path, ["y"]).equals(FRAME)
     with pytest.raises(InputError, match="holds 2 files"):
         read_table(zipped(path, {"train": content, "test": content}), ["y"])
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_damaged_zip_says_so(tmp_path, method):
+    with zipfile.ZipFile(path := tmp_path / "t.zip", "w", method) as archive:
+        archive.writestr("t.csv", CSV)
+    path.write_bytes(path.read_bytes()[:60] + bytes(40) + path.read_bytes()[100:])
+    with pytest.raises(InputError, match="not a whole"):
+        read_table(path, ["y"])
 
 
 @pytest.mark.parametrize(("start", "name"), [(b"\xd0\xcf\x11\xe0", "xls"), (b"(\xb5/\xfd", "zstd")])
@@ -153,6 +162,7 @@ def test_hive_partitions_are_columns(tmp_path, form, target):
     table, expected = open_table(tmp_path, target), prepare(PARTITIONED, target)
     assert table.x.numpy() == pytest.approx(expected.x.numpy())
     assert table.y.numpy() == pytest.approx(expected.y.numpy())
+    assert read_table(tmp_path, [target])["year"].tolist() == PARTITIONED["year"].tolist()
     model = small_model(expected)
     assert model.predict(model.read(tmp_path)).to_numpy() == pytest.approx(model.predict(PARTITIONED).to_numpy())
 

@@ -164,16 +164,12 @@ def test_the_checksum_is_as_documented(tmp_path):
 
 
 @pytest.mark.parametrize("flipped_bits", [0x01, 0x10])
-def test_a_changed_byte_is_refused_or_changes_nothing(tmp_path, flipped_bits):
-    content, loaded = CHECKED.read_bytes(), []
-    expected = TableModel.load(CHECKED).to_bytes()
+def test_a_changed_byte_is_refused(tmp_path, flipped_bits):
+    content = CHECKED.read_bytes()
     for place, byte in enumerate(content):
         (tmp_path / "model").write_bytes(content[:place] + bytes([byte ^ flipped_bits]) + content[place + 1 :])
-        with contextlib.suppress(InputError):
-            assert TableModel.load(tmp_path / "model").to_bytes() == expected
-            loaded.append(place)
-    key = content.index(b"checksum")
-    assert set(loaded) <= set(range(key, key + len("checksum")))
+        with pytest.raises(InputError):
+            TableModel.load(tmp_path / "model")
 
 
 @pytest.mark.parametrize("stored", sorted(STORED.glob("*.rbf")), ids=lambda path: path.stem)
@@ -217,7 +213,8 @@ def test_any_damage_to_a_files_fields_is_harmless_or_named(tmp_path_factory, sto
     with safetensors.safe_open(stored, "pt") as file:
         document = json.loads(file.metadata()["rbf_torch"])
     tensors, path = safetensors.torch.load(stored.read_bytes()), tmp_path_factory.getbasetemp() / "damaged"
-    document.pop("checksum", None)  # or it would refuse them all
+    if document.pop("checksum", None):  # or it would refuse them all
+        document["format"] = 2
     if random.random() < 0.25:
         name = random.choice(sorted(tensors))
         tensor = tensors[name]

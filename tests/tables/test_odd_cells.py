@@ -24,7 +24,12 @@ def rmse(model):
         ("a", [1e300]),
         ("a", [700, -1300, 1900, 1e7]),
         ("a", [-999] * 30),
+        ("a", [35]),
+        ("a", [30, 500, 9000]),
+        ("a", [123456 + 7919 * number for number in range(12)]),
+        ("a", [-999, 9999, 999999] * 4),
         ("y", [999999]),
+        ("y", [40]),
         ("y", [-9999] * 20),
     ],
 )
@@ -91,6 +96,8 @@ def test_long_tails_sparse_columns_and_two_groups_are_not_wild():
         "two groups": random.normal(size=9000) + 1e4 * (random.random(9000) < 0.2),
         "small units": random.uniform(1e-19, 2e-19, 9000),
         "clock": 1.7e9 + random.uniform(0, 60, 9000),
+        "doses": random.choice([0, 1, 2, 50, 100], 9000, p=[0.25, 0.25, 0.25, 0.125, 0.125]),
+        "julian days": 2460000.5 + random.integers(0, 2, 9000),
         "codes": 10_000_000.0 + random.integers(0, 3, 9000),
     }
     table = prepare(pd.DataFrame(columns | {"y": random.lognormal(0, 1.5, 9000)}), "y")
@@ -99,7 +106,14 @@ def test_long_tails_sparse_columns_and_two_groups_are_not_wild():
 
 @pytest.mark.parametrize(
     "cells",
-    [[0.3, 0.1 + 0.2], [0.3, float(np.float32(0.3))], [1e6, 1e6 + 2e-10], [0.0, 0.1 + 0.2 - 0.3, 1 - 0.9 - 0.1]],
+    [
+        [0.3, 0.1 + 0.2],
+        [0.3, float(np.float32(0.3))],
+        [1e6, 1e6 + 2e-10],
+        [0.0, 0.1 + 0.2 - 0.3, 1 - 0.9 - 0.1],
+        [0.333333, 1 / 3],
+        [0.0, 2**-39, -3 * 2**-42],
+    ],
 )
 def test_a_column_that_is_constant_up_to_rounding_is_left_out(cells):
     frame = waves().assign(c=np.resize(cells, 400))
@@ -165,6 +179,7 @@ def test_categories_that_sound_like_summaries_stay(seed):
         grade=random.choice(["Good", "Average", "Poor"], 400),
         surgery=random.choice(["Partial", "Total"], 400, p=[0.97, 0.03]),
         a=lambda frame: frame["a"].mask(random.random(400) < 0.02),
+        operation=random.choice(["Subtotal gastrectomy", "subtotal", "Wedge"], 400, p=[0.03, 0.2, 0.77]),
         count=random.integers(0, 3, 400),
     )
     assert len(prepare(frame, "y").x) == len(prepare(frame, "count").x) == 400
@@ -183,9 +198,28 @@ def test_gaps_that_training_did_not_see_are_counted(tmp_path, column, n_empty):
     assert f"'{column}' is empty in {n_empty} of 50 row" in str(caught[0].message)
 
 
-def test_a_wild_date_does_not_squash_the_others():
+def test_a_chance_match_makes_no_summary_row():
+    for seed in range(25, 45):
+        random = np.random.default_rng(seed)
+        grades = random.permutation([*random.choice(["Good", "Poor"], 58), "Average", "Average"])
+        assert len(prepare(waves(60, seed).assign(y=random.normal(100, 5, 60), grade=grades), "y").x) == 60
+
+
+def test_a_column_that_was_sparse_and_is_now_empty_is_reported():
+    frame = waves().assign(b=lambda frame: frame["b"].where(frame.index % 10 == 0))
+    with pytest.warns(RBFWarning, match="'b' is empty in 400 of 400 row.* 90.0%"):
+        small_model(prepare(frame, "y")).predict(frame.assign(b=np.nan))
+
+
+def test_a_wild_target_that_sways_a_score_is_named():
+    with pytest.warns(RBFWarning, match="'y' has 999999 at row 2"):
+        small_model(prepare(waves(), "y")).evaluate(waves(3).assign(y=[1.0, 999999, 1]))
+
+
+@pytest.mark.parametrize("n_wild", [1, 250])
+def test_a_wild_date_does_not_squash_the_others(n_wild):
     days = pd.Series(pd.date_range("2024-01-01", periods=400)).astype("datetime64[us]")
     with pytest.warns(RBFWarning, match="9999-12-31 at row 1"):
-        table = prepare(waves().assign(day=days.mask(days.index == 0, np.datetime64("9999-12-31", "us"))), "y")
-    assert unscaled(table, "day")[1:] == pytest.approx((days - pd.Timestamp(0)).dt.days[1:])
+        table = prepare(waves().assign(day=days.mask(days.index < n_wild, np.datetime64("9999-12-31", "us"))), "y")
+    assert unscaled(table, "day")[n_wild:] == pytest.approx((days - pd.Timestamp(0)).dt.days[n_wild:])
     assert table.features[2].scale < 120

@@ -149,6 +149,12 @@ def test_runs_of_spaces_and_a_tab_both_separate(tmp_path, header, blank, name):
     assert frame.to_numpy().tolist() == [[number / 4, -number, number**2, f"{name} {number}"] for number in range(30)]
 
 
+def test_one_space_in_a_cell_separates_nothing_and_unquoted_names_get_advice(tmp_path):
+    assert read(tmp_path, "1.5 2.5\t3\n4.5 5.5\t6\n", header=False).shape == (2, 2)
+    with pytest.warns(RBFWarning, match="runs of spaces"):
+        read(tmp_path, "1.5   2   3\tford torino\n4.5   5   6\tfiat\n", header=False)
+
+
 @pytest.mark.parametrize("short", ["3,x", "3,", '"3,5",x', "3,x\n4,z"])
 def test_a_short_line_is_reported(tmp_path, short):
     with pytest.warns(RBFWarning, match="line 5 .* 2 cells for 3 columns" + ", and 1 more" * ("\n" in short)):

@@ -69,6 +69,25 @@ def test_a_stray_word_among_durations_is_named():
         prepare(waves().assign(b=[f"{n} days" for n in range(399)] + ["soon"]), "y")
 
 
+def test_a_few_lengths_of_time_beside_a_word_are_categories():
+    frame = waves().assign(b=(["30 days", "60 days"] * 10)[:19] * 20 + ["Prepaid"] * 20)
+    assert prepare(frame, "y").features[1].categories == ["30 days", "60 days", "Prepaid"]
+
+
+def test_small_values_keep_the_unit_in_which_they_fit_the_model():
+    shares, small = waves().assign(a=np.arange(400) / 400), waves(12).assign(a=np.linspace(0.005, 0.049, 12))
+
+    def typed(frame, sign):
+        return frame.assign(a=[f"{100 * value!r}{sign}" for value in frame["a"].tolist()])
+
+    model = small_model(prepare(shares, "y"))
+    with pytest.warns(RBFWarning) as caught:
+        assert model.predict(typed(small, "%")).to_numpy() == pytest.approx(model.predict(small).to_numpy())
+    assert "so 15% is read as 0.15" in str(caught[0].message)
+    model = small_model(prepare(typed(shares, "%"), "y"))
+    assert model.predict(typed(small, "")).equals(model.predict(typed(small, "%")))
+
+
 @pytest.mark.parametrize("cells", [["36%", "0.42", "50%"], ["0.1", "0.9", "0.3", "36%"], ["180%", "1.3", "-1.9"]])
 def test_shares_beside_percentages_are_refused(cells):
     with pytest.raises(InputError, match="'b' holds percentages such as .*%.* all without"):
