@@ -57,7 +57,7 @@ def require_gamma(gamma: Any) -> None:
 def require_alpha(alpha: Any) -> None:
     if isinstance(alpha, str):
         if alpha != "auto":
-            raise InputError(f"alpha cannot be {alpha!r}. Give a number, several numbers, or 'auto'.")
+            raise InputError(f"alpha cannot be {alpha!r}. Did you mean 'auto'? Otherwise give one or more numbers.")
         return
     for value in as_numbers("alpha", alpha).flatten().tolist():
         if not 0 <= value < math.inf:

@@ -32,3 +32,11 @@ def small_tiles(monkeypatch):
     """Tiles of 64 rows, so that small data takes the paths of large data."""
     monkeypatch.setattr("rbf_torch.ops._tiles._CPU_ELEMENTS", 1)
     monkeypatch.setattr("rbf_torch.ops._tiles._ACCELERATOR_ELEMENTS", 1)
+
+
+@pytest.fixture(autouse=True)
+def _data_loader_is_left_alone():
+    """Lightning patches it for a while. Left so, it would fail some later test, far from the cause."""
+    before = torch.utils.data.DataLoader.__init__
+    yield
+    assert torch.utils.data.DataLoader.__init__ is before

@@ -75,8 +75,7 @@ def _rounding_radius(points: Tensor, reach: float) -> float | None:
         anchors = points[torch.arange(_PATCHES) * len(points) // _PATCHES]
         nearness = 2 * anchors @ points.mT - torch.linalg.vector_norm(points, dim=1).square()
         points = points[nearness.topk(_ROWS_IN_A_PATCH, sorted=False).indices.unique()]
-    matrix = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist").fill_diagonal_(torch.inf).numpy()
-    rows, distances = np.nonzero(matrix <= 4 * reach)[0], matrix[matrix <= 4 * reach]
+    rows, distances = _near_pairs(points, 4 * reach)
     pairs_within: dict[float, int] = {}
     for radius in (reach / 2**halvings for halvings in range(24)):
         outer, inner = (np.bincount(rows[distances <= r], minlength=len(points)) for r in (4 * radius, radius))
@@ -86,3 +85,16 @@ def _rounding_radius(points: Tensor, reach: float) -> float | None:
             pairs_within[radius] = inner.sum()
     most = max(pairs_within.values(), default=0)
     return min((4 * radius for radius, count in pairs_within.items() if count >= 0.8 * most), default=None)
+
+
+def _near_pairs(points: Tensor, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each ordered pair of rows within reach, its first row and its distance."""
+    rows, distances = [], []
+    for start in range(0, len(points), _ROWS_IN_A_PATCH):
+        tile = torch.cdist(
+            points[start : start + _ROWS_IN_A_PATCH], points, compute_mode="donot_use_mm_for_euclid_dist"
+        )
+        tile.diagonal(start).fill_(torch.inf)
+        rows.append(start + np.nonzero(is_near := tile.numpy() <= reach)[0])
+        distances.append(tile.numpy()[is_near])
+    return np.concatenate(rows), np.concatenate(distances)

@@ -32,7 +32,25 @@ def intercept(loop: Any, replace: Callable[[Any], Any] | None) -> None:
     vars(source).pop("dataloader", None)
     if replace is not None:
         load = source.dataloader
-        source.dataloader = lambda: replace(load())
+        source.dataloader = lambda: _or_failure(lambda: replace(load()))
+
+
+def _or_failure(load: Callable[[], Any]) -> Any:
+    """Lightning patches torch's DataLoader while it asks for a loader, and an error there would leave it broken."""
+    try:
+        return load()
+    except (Exception, KeyboardInterrupt) as error:
+        return _Failure(error)
+
+
+class _Failure:
+    """Raises when Lightning checks that the loader can be iterated, which it does next."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __iter__(self) -> Iterator[Batch]:
+        raise self._error
 
 
 def for_training(loader: Any, trainer: Trainer, *, may_mix: bool, is_read_ahead: bool, seed: Callable[[], int]) -> Any:
