@@ -18,10 +18,10 @@ from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
 from rbf_torch.solvers import failing_together, sample_size
+from rbf_torch.task import TASKS
 from rbf_torch.training._callbacks import is_finding_rate, renew_copies, require_statistics_kept
 from rbf_torch.training._loaders import for_scoring, for_training, group_of, intercept
 from rbf_torch.training._memory import require_room_to_build, require_room_to_start, require_room_to_train
-from rbf_torch.training._objective import TASKS
 from rbf_torch.training._optimizer import Part, follow_settings, one_cycle_adam
 from rbf_torch.training._start import count_rows, known_sizes, starting_rows, unpacked
 

@@ -1,0 +1,196 @@
+"""What is predicted, values or classes, and all that follows from it: targets, loss, predictions and scores.
+
+Three forms of the thing to predict appear here:
+
+- y is as the user has it: values (N,) or (N, out), or class numbers (N,) from 0.
+- Targets (N, out) are y as least squares fits it: the values, or one-hot rows. `Rows.y` holds them.
+- Outputs (N, out) are what a network gives.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rbf_torch import checks
+
+if TYPE_CHECKING:
+    from torchmetrics import MetricCollection
+
+_LEAST_CURVATURE = 0.01  # or a few rows that the network is sure of, and wrong about, would set a Newton step
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """The part of a problem that does not depend on how its model is fitted.
+
+    >>> task = Task.named("classification", 3)
+    >>> task.encode(torch.tensor([2, 0]), torch.float32)
+    tensor([[0., 0., 1.],
+            [1., 0., 0.]])
+    >>> task.predict(torch.tensor([[0.1, 0.7, 0.2]]))
+    tensor([1])
+    """
+
+    out_features: int
+
+    name: ClassVar[str]  # as users write it
+    metric: ClassVar[str]  # the name of `score`
+
+    @staticmethod
+    def named(name: str, out_features: int) -> "Task":
+        """From "regression" or "classification"."""
+        checks.require_choice("task", name, TASKS)
+        return TASKS[name](out_features)
+
+    @staticmethod
+    def of(n_classes: int | None, out_features: int = 1) -> "Task":
+        """So many classes or, without any, so many values."""
+        return Classification(n_classes) if n_classes else Regression(out_features)
+
+    @property
+    def n_classes(self) -> int | None:
+        """None for values."""
+        return None
+
+    @abstractmethod
+    def require_targets(self, y: Tensor) -> None:
+        """Refuse a y of the wrong shape or range."""
+
+    @abstractmethod
+    def encode(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        """The targets for a y that has been checked."""
+
+    @abstractmethod
+    def predict(self, outputs: Tensor) -> Tensor:
+        """Values (..., out) or class numbers (...). From targets, it gives y back."""
+
+    @abstractmethod
+    def as_outputs(self, y: Tensor) -> Tensor:
+        """Outputs at which the loss is small."""
+
+    @property
+    def terms_in_row(self) -> int:
+        """How many terms of each row the loss is the mean of."""
+        return 1
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+        """What gradient descent minimises. The weights (N,) should have a mean of about 1."""
+
+    @abstractmethod
+    def newton_step(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Residuals (N, out) and weights (N,) whose least-squares fit is a step of Newton's method on the loss."""
+
+    @abstractmethod
+    def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """(...) for each row its mean squared error, or 1 if its class is wrong. The shapes may broadcast."""
+
+    @abstractmethod
+    def metrics(self) -> "MetricCollection":
+        """What is logged in training. They take what `for_metrics` gives."""
+
+    @abstractmethod
+    def for_metrics(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]: ...
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    """Values, under squared error."""
+
+    name = "regression"
+    metric = "rmse"
+
+    def require_targets(self, y: Tensor) -> None:
+        checks.as_targets(y, len(y), self.out_features)
+
+    def encode(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        return y.to(dtype).reshape(len(y), self.out_features)
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def as_outputs(self, y: Tensor) -> Tensor:
+        return y
+
+    @property
+    def terms_in_row(self) -> int:
+        return self.out_features
+
+    def loss(self, outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+        targets = self.encode(y, outputs.dtype)
+        if weights is None:
+            return functional.mse_loss(outputs, targets)
+        return (self.errors(outputs, targets) * weights.to(outputs.dtype)).mean()
+
+    def newton_step(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, None]:
+        return targets - outputs, None
+
+    def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs - targets).square().mean(-1)
+
+    def metrics(self) -> "MetricCollection":
+        from rbf_torch import _metrics
+
+        return _metrics.of_values()
+
+    def for_metrics(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return outputs, self.encode(y, outputs.dtype)
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    """Classes, under cross-entropy. The largest output wins. A single one is the logit of class 1 against class 0."""
+
+    name = "classification"
+    metric = "accuracy"
+
+    @property
+    def n_classes(self) -> int:
+        return max(self.out_features, 2)
+
+    def require_targets(self, y: Tensor) -> None:
+        checks.as_class_numbers(y, self.out_features)
+
+    def encode(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        one_hot = y.new_zeros(len(y), self.n_classes, dtype=dtype).scatter_(1, y.long().reshape(-1, 1), 1.0)
+        return one_hot[:, -self.out_features :]
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        return self.logits(outputs).argmax(-1)
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """(..., classes), also from a single output."""
+        return functional.pad(outputs, (1, 0)) if self.out_features == 1 else outputs
+
+    def as_outputs(self, y: Tensor) -> Tensor:
+        return 8 * self.encode(y, torch.get_default_dtype()) - 4
+
+    def loss(self, outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+        if weights is None:
+            return functional.cross_entropy(self.logits(outputs), y.long().flatten())
+        losses = functional.cross_entropy(self.logits(outputs), y.long().flatten(), reduction="none")
+        return (losses * weights.to(losses.dtype)).mean()
+
+    def newton_step(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        # One bound on the curvature for all classes lets them share one matrix.
+        shares = outputs.softmax(1)
+        curvature = (2 * shares * (1 - shares)).amax(1).clamp_min(_LEAST_CURVATURE)
+        return (targets - shares) / curvature[:, None], curvature
+
+    def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (self.predict(outputs) != self.predict(targets)).to(outputs.dtype)
+
+    def metrics(self) -> "MetricCollection":
+        from rbf_torch import _metrics
+
+        return _metrics.of_classes(self.n_classes)
+
+    def for_metrics(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return self.logits(outputs).softmax(1), y.long().flatten()
+
+
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Classification)}
