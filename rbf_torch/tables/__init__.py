@@ -4,14 +4,22 @@ from typing import TYPE_CHECKING
 
 import lazy_loader
 
-from rbf_torch.tables._datasets import bundled_table
-from rbf_torch.tables._features import DateColumn, NumberColumn, StringColumn, TextColumn, spans
-from rbf_torch.tables._frame import read_table
 from rbf_torch.tables._model import TableModel
-from rbf_torch.tables._prepare import PreparedTable, open_table, prepare
-from rbf_torch.tables._reading import Reading
-from rbf_torch.tables._target import Classes, Values
 from rbf_torch.tables._write import as_csv, predictions_as_csv, replace_file, replace_files
+from rbf_torch.tables.cells import Reading
+from rbf_torch.tables.columns import (
+    Classes,
+    DateColumn,
+    NumberColumn,
+    PreparedTable,
+    StringColumn,
+    TextColumn,
+    Values,
+    open_table,
+    prepare,
+    spans,
+)
+from rbf_torch.tables.read import bundled_table, read_table
 
 # Lightning takes seconds to load, and predicting needs none of it.
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
-from rbf_torch.tables._features import Feature, spans
+from rbf_torch.tables.columns import Feature, spans
 
 
 @torch.no_grad()

@@ -10,14 +10,10 @@ import torch
 
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import Intervals, calibrate
-from rbf_torch.tables._cells import category_key
-from rbf_torch.tables._columns import AS_DIGITS
 from rbf_torch.tables._model import TableModel
-from rbf_torch.tables._notation import IN_SECONDS
-from rbf_torch.tables._numbers import is_number
-from rbf_torch.tables._prepare import PreparedTable, open_table
-from rbf_torch.tables._reading import Reading
-from rbf_torch.tables._shards import Shards
+from rbf_torch.tables.cells import IN_SECONDS, Reading, category_key, is_number
+from rbf_torch.tables.columns import AS_DIGITS, PreparedTable, open_table
+from rbf_torch.tables.read import Shards
 from rbf_torch.training import RBFModule, TensorDataModule
 
 State = Mapping[str, Any] | None  # the data module's part of a checkpoint
@@ -33,7 +29,7 @@ class TableDataModule(TensorDataModule):
         target: The column to predict.
         dataset: In place of a table: breast_cancer, diabetes, digits or iris.
         task: "regression" or "classification". None infers it from the target.
-        drop: Columns to leave out.
+        drop: Schema to leave out.
         header: False names the columns 1, 2, 3 and so on.
         batch_size: Rows in a batch, on each device.
         validation_share: The share of the rows that is held out at random.

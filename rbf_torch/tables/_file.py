@@ -25,9 +25,17 @@ from rbf_torch.nn import (
     RowNetwork,
     SimilarityLayer,
 )
-from rbf_torch.tables._features import DateColumn, Feature, NumberColumn, StringColumn, TextColumn
-from rbf_torch.tables._notation import Habits
-from rbf_torch.tables._target import Classes, Target, Values
+from rbf_torch.tables.cells import Conventions
+from rbf_torch.tables.columns import (
+    Classes,
+    DateColumn,
+    Feature,
+    NumberColumn,
+    StringColumn,
+    Target,
+    TextColumn,
+    Values,
+)
 
 if TYPE_CHECKING:
     from rbf_torch.tables._model import TableModel
@@ -180,5 +188,5 @@ def _contents(document: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str,
         "calibration": calibration,
         "novelty": novelty,
         "intervals": intervals,
-        "habits": Habits(**document.get("habits", {})),
+        "habits": Conventions(**document.get("habits", {})),
     }

@@ -14,19 +14,21 @@ from rbf_torch.fitting import Calibration, Intervals, Novelty, largest_contribut
 from rbf_torch.nn import ColumnWarp, RBFNetwork
 from rbf_torch.tables import _file, _rereading
 from rbf_torch.tables._centers import decoded, encoded_centers
-from rbf_torch.tables._columns import conformed
-from rbf_torch.tables._doubts import Doubts
-from rbf_torch.tables._features import Feature, StringColumn, encode
-from rbf_torch.tables._names import as_read, required, required_by_model
-from rbf_torch.tables._notation import Habits, Notation
 from rbf_torch.tables._onnx import as_onnx
-from rbf_torch.tables._prepare import PreparedTable
-from rbf_torch.tables._reading import Reading
-from rbf_torch.tables._scoring import Scores
-from rbf_torch.tables._shards import Progress
-from rbf_torch.tables._summaries import Summaries
-from rbf_torch.tables._target import Classes, Target
 from rbf_torch.tables._write import replace_file
+from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, required, required_by_model
+from rbf_torch.tables.columns import (
+    Classes,
+    DriftMonitor,
+    Feature,
+    PreparedTable,
+    Scores,
+    StringColumn,
+    Target,
+    conformed,
+    encode,
+)
+from rbf_torch.tables.read import Progress
 
 _CENTERS_IN_AN_EXPLANATION = 3
 
@@ -43,7 +45,7 @@ class TableModel:
     calibration: Calibration | None = None  # of a classifier
     novelty: Novelty | None = None  # of the encoded columns
     intervals: Intervals | None = None  # of the standardised target
-    habits: Habits = field(default_factory=Habits)
+    habits: Conventions = field(default_factory=Conventions)
 
     @classmethod
     def for_table(
@@ -107,12 +109,12 @@ class TableModel:
         """`predict_table` for each part of a large table. Columns to `keep` come first, and warnings at the end."""
         labels = self._labels() if probabilities else []
         margin = None if interval is None else self._margin(interval)
-        doubts, notation = Doubts(self.features, self.habits), Notation(reading or Reading(), self.habits)
+        drift, notation = DriftMonitor(self.features, self.habits), Notation(reading or Reading(), self.habits)
         for frame in frames:
             rows = as_read(frame)
             required_by_model([feature.name for feature in self.features], rows.columns, self.target.name)
             kept = {name: rows[name].array for name in required(keep, rows.columns).values()}
-            x, novelty = self._inputs(conformed(rows, self.features, notation), doubts)
+            x, novelty = self._inputs(conformed(rows, self.features, notation), drift)
             outputs = self.network.predict(x).double()
             columns = {"prediction": self.target.decode(outputs.numpy())}
             if probabilities:
@@ -126,7 +128,7 @@ class TableModel:
             if taken := kept.keys() & columns.keys():
                 raise InputError(f"The output has its own column {min(taken)!r}. Rename the one that you --keep.")
             yield pd.DataFrame(kept | columns, index=frame.index)
-        doubts.warn()
+        drift.warn()
 
     def evaluate(self, frame: pd.DataFrame) -> dict[str, float | None]:
         """`rows` that have a target, and `accuracy`, or `rmse` and `r2` (None if the target is constant)."""
@@ -136,7 +138,7 @@ class TableModel:
         self, frames: Iterable[pd.DataFrame], *, reading: Reading | None = None
     ) -> dict[str, float | None]:
         """`evaluate`, over all parts of a large table."""
-        doubts, notation = Doubts(self.features, self.habits), Notation(reading or Reading(), self.habits)
+        drift, notation = DriftMonitor(self.features, self.habits), Notation(reading or Reading(), self.habits)
         scores, name = Scores(self.target), self.target.name
         summaries = Summaries(name, notation.reading)
         for frame in map(as_read, frames):
@@ -145,10 +147,10 @@ class TableModel:
             is_known = scores.are_known(notation.blanked(frame[[spelled]])[spelled])
             rows = conformed(frame[is_known], [*self.features, self.target], notation)
             if len(rows):
-                scores.add(rows[name], self.network.predict(self._inputs(rows, doubts)[0]).double().numpy())
+                scores.add(rows[name], self.network.predict(self._inputs(rows, drift)[0]).double().numpy())
         summaries.warn()
         result = scores.result()
-        doubts.warn()
+        drift.warn()
         return result
 
     def centers(self, most: int | None = None) -> pd.DataFrame:
@@ -186,11 +188,11 @@ class TableModel:
         """A file or a folder of any size, in parts for `predict_tables` or `evaluate_tables`."""
         return _rereading.in_parts(self, path, keep, reading or Reading(), progress)
 
-    def _inputs(self, frame: pd.DataFrame, doubts: Doubts) -> tuple[Tensor, Tensor | None]:
+    def _inputs(self, frame: pd.DataFrame, drift: DriftMonitor) -> tuple[Tensor, Tensor | None]:
         """What the network takes, and each row's novelty."""
         x = encode(self.features, frame)
         novelty = None if self.novelty is None else self.novelty(x)
-        doubts.add(frame, x, novelty)
+        drift.add(frame, x, novelty)
         return self.warped(x), novelty
 
     def _labels(self) -> list[str]:

@@ -14,9 +14,18 @@ from rbf_torch import ops
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import Calibration
 from rbf_torch.nn import ColumnWarp, Interpolant, NearestNeighbors, RBFNetwork
-from rbf_torch.tables._features import FARTHEST, PERIODS, DateColumn, Feature, NumberColumn, StringColumn, TextColumn
-from rbf_torch.tables._notation import Notation
-from rbf_torch.tables._target import Classes, Values
+from rbf_torch.tables.cells import Notation
+from rbf_torch.tables.columns import (
+    FARTHEST,
+    PERIODS,
+    Classes,
+    DateColumn,
+    Feature,
+    NumberColumn,
+    StringColumn,
+    TextColumn,
+    Values,
+)
 
 if TYPE_CHECKING:
     from rbf_torch.tables._model import TableModel
@@ -86,7 +95,7 @@ class _WholeModel(nn.Module):
         self.columns, self.has_cycles = columns.long(), bool(self.periods.any())
         self.turn = torch.tensor([2 * np.pi], dtype=torch.float64)
         self.is_number = torch.tensor([isinstance(model.features[column], NumberColumn) for column in self.columns])
-        self.missing = [torch.tensor([mark]) for mark in Notation(usual=model.habits).missing_numbers()]
+        self.missing = [torch.tensor([mark]) for mark in Notation(remembered=model.habits).missing_numbers()]
         if isinstance(self.target, Values):
             # As tensors, because the exporter rounds Python's numbers to float32.
             self.to_units = torch.tensor([self.target.scale, self.target.mean], dtype=torch.float64)

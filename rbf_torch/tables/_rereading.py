@@ -8,14 +8,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from rbf_torch.errors import InputError
-from rbf_torch.tables._columns import conformed
-from rbf_torch.tables._features import Feature, NumberColumn
-from rbf_torch.tables._names import matched, numbered, required, required_by_model
-from rbf_torch.tables._notation import Notation
-from rbf_torch.tables._read import no_rows, one_at_a_time, rows_in_a_part
-from rbf_torch.tables._reading import Reading
-from rbf_torch.tables._shards import Progress, Shards
-from rbf_torch.tables._target import Target
+from rbf_torch.tables.cells import Notation, Reading, matched, numbered, required, required_by_model
+from rbf_torch.tables.columns import Feature, NumberColumn, Target, conformed
+from rbf_torch.tables.read import Progress, Shards, no_rows, one_at_a_time, rows_in_a_part
 
 if TYPE_CHECKING:
     from rbf_torch.tables._model import TableModel
@@ -52,10 +47,12 @@ def whole(model: "TableModel", path: str | Path, reading: Reading) -> pd.DataFra
 def _opened(model: "TableModel", path: str | Path, reading: Reading) -> tuple[Shards, list[str]]:
     """The table, and the names that the model has for its columns."""
     if model.numbered_columns is None:
-        shards = Shards(path, [column.name for column in (*model.features, model.target)], reading, usual=model.habits)
+        shards = Shards(
+            path, [column.name for column in (*model.features, model.target)], reading, remembered=model.habits
+        )
         shards.columns = shards.common  # only the model's must be in every file
         return shards, shards.columns
-    shards, names = Shards(path, None, reading, usual=model.habits), numbered(model.numbered_columns)
+    shards, names = Shards(path, None, reading, remembered=model.habits), numbered(model.numbered_columns)
     if len(shards.columns) == len(names) - 1:
         return shards, [name for name in names if name != model.target.name]
     if len(shards.columns) != len(names):

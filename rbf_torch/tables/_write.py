@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from rbf_torch.errors import naming
-from rbf_torch.tables._numbers import is_number
+from rbf_torch.tables.cells import is_number
 
 Content = bytes | Iterable[bytes]
 

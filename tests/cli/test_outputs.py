@@ -152,14 +152,14 @@ def test_a_summary_does_not_join_a_model_on_standard_output(run):
     ],
 )
 def test_text_is_separated_and_compressed_as_its_name_says(run, monkeypatch, name, unpack, separator):
-    monkeypatch.setattr("rbf_torch.tables._read.CELLS_IN_A_PART", 1)
+    monkeypatch.setattr("rbf_torch.tables.read._formats.CELLS_IN_A_PART", 1)
     for command in ("predict model train.csv", "centers model"):
         run(f"{command} -o {name}")
         assert unpack(Path(name).read_bytes()).decode() == run(command).out.replace(",", separator)
 
 
 def test_parquet_is_written_in_parts_with_one_schema(run, monkeypatch):
-    monkeypatch.setattr("rbf_torch.tables._read.CELLS_IN_A_PART", 1)
+    monkeypatch.setattr("rbf_torch.tables.read._formats.CELLS_IN_A_PART", 1)
     late, flag = [None] * 299 + ["007"], [True] * 299 + [None]
     frame = houses(300, 0).assign(late=late, flag=flag, day=pd.Timestamp("2024-01-31"))
     frame.to_parquet("in.parquet")

@@ -36,7 +36,7 @@ for table, model in [("parts", "uneven"), ("train.csv", "one-empty"), ("parts", 
 
 @pytest.fixture(autouse=True)
 def _small_parts(monkeypatch):
-    monkeypatch.setattr("rbf_torch.tables._read.CELLS_IN_A_PART", 1)
+    monkeypatch.setattr("rbf_torch.tables.read._formats.CELLS_IN_A_PART", 1)
 
 
 def assert_is_ridge_on_all(path, frame):

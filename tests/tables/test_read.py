@@ -174,7 +174,7 @@ def test_a_cell_past_a_trailing_separator_is_not_lost(tmp_path):
 
 @pytest.mark.parametrize("late", ["7", "", "7.5", "007x", str(2**53 + 1)])
 def test_a_long_file_gets_the_types_of_all_its_rows(tmp_path, monkeypatch, late):
-    monkeypatch.setattr("rbf_torch.tables._delimited._FEWEST_CHARACTERS_IN_BLOCKS", 0)
+    monkeypatch.setattr("rbf_torch.tables.read._delimited._FEWEST_CHARACTERS_IN_BLOCKS", 0)
     frame = read(tmp_path, "a,b,label\n" + "1,0.5,x\n" * 1500 + f"{late},1,y\n")
     assert frame.equals(pd.read_csv(tmp_path / "table.csv", low_memory=False))
 
@@ -191,7 +191,7 @@ def test_threads_leave_the_warning_filters_alone(tmp_path):
 
 
 def test_ctrl_c_while_parsing_is_no_broken_table(tmp_path, monkeypatch):
-    monkeypatch.setattr("rbf_torch.tables._text.Excerpt.read", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("rbf_torch.tables.read._decoding.Excerpt.read", lambda *_: signal.raise_signal(signal.SIGINT))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

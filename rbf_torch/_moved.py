@@ -1,0 +1,35 @@
+"""A pickle names its classes by their modules, so the modules of earlier releases must go on importing."""
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+# For each module that is gone, where its classes are now. A class that was renamed too is given as "module:Name".
+MOVED = {
+    "tables._features": dict.fromkeys(["DateColumn", "NumberColumn", "StringColumn", "TextColumn"], "tables.columns"),
+    "tables._notation": {"Habits": "tables.cells:Conventions"},
+    "tables._prepare": {"PreparedTable": "tables.columns"},
+    "tables._reading": {"Reading": "tables.cells"},
+    "tables._target": dict.fromkeys(["Classes", "Values"], "tables.columns"),
+}
+
+
+class MovedModules:
+    """The last of Python's module finders, so it is asked only for a module that does not exist."""
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        is_moved = name.startswith("rbf_torch.") and name.removeprefix("rbf_torch.") in MOVED
+        return ModuleSpec(name, self) if is_moved else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        for name, place in MOVED[module.__name__.removeprefix("rbf_torch.")].items():
+            home, _, new_name = place.partition(":")
+            setattr(module, name, getattr(importlib.import_module(f"rbf_torch.{home}"), new_name or name))
+
+
+sys.meta_path.append(MovedModules())

@@ -1,0 +1,98 @@
+"""How people write things: from cells to numbers, dates and categories. Each distinct cell is parsed once."""
+
+from rbf_torch.tables.cells._categories import are_signs, counted, numbers_among, warn_of_merged
+from rbf_torch.tables.cells._dates import as_moments, holds_compact_dates, holds_dates
+from rbf_torch.tables.cells._durations import holds_durations
+from rbf_torch.tables.cells._names import (
+    as_read,
+    folded,
+    matched,
+    missing_columns,
+    numbered,
+    required,
+    required_by_model,
+)
+from rbf_torch.tables.cells._notation import IN_SECONDS, Conventions, Notation, as_days, as_numbers
+from rbf_torch.tables.cells._numbers import (
+    NUMBER,
+    Numbers,
+    holds_numbers,
+    is_constant,
+    is_number,
+    mean_and_scale,
+    unit_in,
+)
+from rbf_torch.tables.cells._options import (
+    LONGEST_CELL,
+    LONGEST_LINE,
+    MOST_CATEGORIES,
+    MOST_CLASSES,
+    MOST_COLUMNS,
+    MOST_INPUTS,
+    Reading,
+)
+from rbf_torch.tables.cells._summaries import Summaries
+from rbf_torch.tables.cells._text import (
+    GAPS,
+    SURE_GAPS,
+    Source,
+    category_key,
+    coded,
+    distinct,
+    has_number_dtype,
+    is_gap,
+    most_bytes,
+    place,
+    places,
+    spellings,
+)
+
+__all__ = [
+    "GAPS",
+    "IN_SECONDS",
+    "LONGEST_CELL",
+    "LONGEST_LINE",
+    "MOST_CATEGORIES",
+    "MOST_CLASSES",
+    "MOST_COLUMNS",
+    "MOST_INPUTS",
+    "NUMBER",
+    "SURE_GAPS",
+    "Conventions",
+    "Notation",
+    "Numbers",
+    "Reading",
+    "Source",
+    "Summaries",
+    "are_signs",
+    "as_days",
+    "as_moments",
+    "as_numbers",
+    "as_read",
+    "category_key",
+    "coded",
+    "counted",
+    "distinct",
+    "folded",
+    "has_number_dtype",
+    "holds_compact_dates",
+    "holds_dates",
+    "holds_durations",
+    "holds_numbers",
+    "is_constant",
+    "is_gap",
+    "is_number",
+    "matched",
+    "mean_and_scale",
+    "missing_columns",
+    "most_bytes",
+    "numbered",
+    "numbers_among",
+    "place",
+    "places",
+    "required",
+    "required_by_model",
+    "spellings",
+    "unit_in",
+    "warn_of_merged",
+]

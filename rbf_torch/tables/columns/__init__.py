@@ -1,0 +1,39 @@
+"""From a frame to tensors: what each column means to a model, and how it is encoded."""
+
+from rbf_torch.tables.columns._drift import DriftMonitor
+from rbf_torch.tables.columns._features import (
+    FARTHEST,
+    PERIODS,
+    DateColumn,
+    Feature,
+    NumberColumn,
+    StringColumn,
+    TextColumn,
+    encode,
+    spans,
+)
+from rbf_torch.tables.columns._prepare import PreparedTable, open_table, prepare
+from rbf_torch.tables.columns._schema import AS_DIGITS, conformed
+from rbf_torch.tables.columns._target import Classes, Scores, Target, Values
+
+__all__ = [
+    "AS_DIGITS",
+    "FARTHEST",
+    "PERIODS",
+    "Classes",
+    "DateColumn",
+    "DriftMonitor",
+    "Feature",
+    "NumberColumn",
+    "PreparedTable",
+    "Scores",
+    "StringColumn",
+    "Target",
+    "TextColumn",
+    "Values",
+    "conformed",
+    "encode",
+    "open_table",
+    "prepare",
+    "spans",
+]

@@ -1,0 +1,168 @@
+"""From a table to training tensors, and the encoding that a model must remember."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rbf_torch import checks, ops
+from rbf_torch.errors import InputError, warn
+from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, matched, required
+from rbf_torch.tables.columns._features import DateColumn, Feature, NumberColumn, TextColumn, encode, n_gaps
+from rbf_torch.tables.columns._schema import Schema, infer_schema
+from rbf_torch.tables.columns._stream import AllRows
+from rbf_torch.tables.columns._target import Classes, Target, Values, may_be_classes
+from rbf_torch.tables.read import OWN_STREAM, Progress, Shards, bundled_table, one_at_a_time
+
+_BYTES_FOR_A_NUMBER = 48  # in the table, its encoding, and the recipe's splits of that
+_NUMBERS_IN_A_SAMPLE, _ROWS_IN_A_SAMPLE = 2**24, (100_000, 1_000_000)
+
+
+@dataclass(frozen=True)
+class PreparedTable:
+    x: Tensor  # (N, d) float64, of the rows that have a target
+    y: Tensor  # (N,) standardised values, or class numbers
+    features: list[Feature]
+    target: Target
+    left_out: dict[str, str]  # the reason for each column
+    rows_without_target: int
+    cells_filled: int
+    numbered_columns: int | None = None  # how many columns the table had, if it had no header
+    habits: Conventions = field(default_factory=Conventions)
+    remarks: Mapping[str, str] = field(default_factory=dict)  # on columns that were not plain, such as "day first"
+    all_rows: AllRows | None = None  # if x and y are only a sample
+
+    @property
+    def n_classes(self) -> int | None:
+        return self.target.width if isinstance(self.target, Classes) else None
+
+
+@one_at_a_time()
+def open_table(
+    path: str | Path | None,
+    target: str | None,
+    *,
+    dataset: str | None = None,
+    task: str | None = None,
+    drop: Collection[str] = (),
+    header: bool = True,
+    strings: bool = False,
+    reading: Reading | None = None,
+    max_rows: int | str | None = None,
+    seed: int = 0,
+    group: ops.Group = None,
+    progress: Progress | None = None,
+) -> PreparedTable:
+    """Read and prepare a file, a folder of files with the same columns, or else a bundled data set.
+
+    Args:
+        max_rows: A longer table gives a random sample of about so many rows, and `all_rows` to stream the rest.
+            "auto" is 100,000 to 1,000,000, by the table's width. None takes all, if they fit in memory.
+        seed: Fixes the sample.
+        group: Processes that share out the files. All get the same sample.
+        progress: Called in each pass over a sampled table, with the rows read so far and about how many there are.
+    """
+    drop, reading = [name.strip() for name in drop], reading or Reading()
+    if max_rows not in (None, "auto"):
+        checks.require_count("The most rows to hold", max_rows, 10)
+    if dataset is not None and path is None:
+        frame, name = bundled_table(dataset), (target or "target").strip()
+        return prepare(frame, name, task=task, drop=drop, strings=strings, reading=reading)
+    if path is None or target is None or dataset is not None:
+        raise InputError("Give either a table and its target column, or the name of a bundled dataset.")
+
+    shards = Shards(path, [target.strip()] if header else None, reading, group)
+    (target,) = required([target.strip()], shards.columns).values()
+    if shards.unread:
+        warn(f"Column {shards.unread[0]!r} is not in the first file of {shards.name}, so it is left out.")
+    given = matched(reading.types, shards.columns)
+    as_text = {column for name, column in given.items() if reading.types[name] != "number"}
+    is_told = task == Classes.kind or target in as_text
+
+    def are_classes(cells: Iterable[object]) -> bool:
+        return is_told or may_be_classes([*map(str, cells)])
+
+    if are_classes(shards.first_cells(target)):
+        as_text.add(target)
+    free = min(ops.gathered(checks.free_memory(torch.device("cpu")), group))
+    n_rows = _rows_to_hold(max_rows, shards.n_rows, len(shards.columns) - 1, free)
+    frame = shards.sample(n_rows, target, None if strings else as_text, seed, progress, are_classes)
+
+    notation = Notation(reading)
+    columns = infer_schema(frame, target, task, drop, strings, notation, min(n_rows / shards.n_rows, 1))
+    texts = set(frame.select_dtypes(exclude=["number", "datetime", "datetimetz"]).columns)
+    del frame
+    # Categories and classes may have made the rows far wider.
+    n_kept = _rows_to_hold(max_rows, len(columns.rows), columns.n_inputs + columns.target.width - 1, free)
+    is_thinned = n_kept < 0.9 * len(columns.rows)
+    if is_thinned:
+        columns = _thinned(columns, n_kept, seed)
+    if n_rows < shards.n_rows:  # the other rows may hold other categories
+        features = [replace(f, has_others=True) if isinstance(f, TextColumn) else f for f in columns.features]
+        columns = replace(columns, features=features)
+    table, is_sample = _encoded(columns, notation), is_thinned or n_rows < shards.n_rows
+    all_rows = AllRows(shards, columns, (table.x, table.y), notation, progress) if is_sample else None
+    typed = (column for column in (*columns.features, columns.target) if column.name in texts)
+    if n_rows < shards.n_rows and any(isinstance(column, NumberColumn | DateColumn | Values) for column in typed):
+        with ops.together(group):
+            for _ in all_rows or ():  # a stray word is found now, and not after the search
+                pass
+    numbered_columns = None if header else len(shards.columns)
+    return replace(table, numbered_columns=numbered_columns, all_rows=all_rows)
+
+
+@one_at_a_time()
+def prepare(
+    frame: pd.DataFrame,
+    target: str,
+    *,
+    task: str | None = None,
+    drop: Collection[str] = (),
+    strings: bool = False,
+    reading: Reading | None = None,
+) -> PreparedTable:
+    """Decide what each column means, and encode the rows that have a target.
+
+    With `strings`, there must be one column beside the target, which is kept as whole strings.
+    """
+    frame, notation = as_read(frame), Notation(reading or Reading())
+    summaries = Summaries(target, notation.reading)
+    frame = summaries.removed_from(frame)
+    summaries.warn()
+    return _encoded(infer_schema(frame, target, task, drop, strings, notation), notation)
+
+
+def _encoded(columns: Schema, notation: Notation) -> PreparedTable:
+    features, target, rows = columns.features, columns.target, columns.rows
+    gaps = {feature.name: n_gaps(feature, rows[feature.name]) for feature in features}
+    filled = sum(gaps[feature.name] for feature in features if isinstance(feature, NumberColumn | DateColumn))
+    habits = replace(notation.conventions, gaps={name: count / len(rows) for name, count in gaps.items() if count})
+    x, y = encode(features, rows), torch.tensor(target.encode(rows[target.name]))
+    return PreparedTable(
+        x, y, features, target, columns.left_out, columns.n_without_target, filled, None, habits, notation.remarks
+    )
+
+
+def _rows_to_hold(max_rows: int | str | None, n_rows: int, width: int, free: int) -> int:
+    fitting = max(free // (_BYTES_FOR_A_NUMBER * (width + 1)), 10)
+    if max_rows == "auto":
+        return min(int(np.clip(_NUMBERS_IN_A_SAMPLE // max(width, 1), *_ROWS_IN_A_SAMPLE)), fitting)
+    wanted = min(int(max_rows or n_rows), n_rows)
+    if wanted > 2 * fitting:  # with no room for even the table and its encoding
+        raise InputError(
+            f"{wanted:,} rows of {width + 1:,} numbers do not fit in the {free / 2**30:.1f} GiB of free memory. "
+            f"Use --max-rows {fitting}, which holds a sample."
+        )
+    return wanted
+
+
+def _thinned(columns: Schema, n_rows: int, seed: int) -> Schema:
+    rows = columns.rows
+    is_kept = np.random.default_rng([seed % 2**64, OWN_STREAM]).random(len(rows)) < n_rows / len(rows)
+    if isinstance(columns.target, Classes):
+        is_kept |= ~rows[columns.target.name].duplicated().to_numpy()
+    return replace(columns, rows=rows[is_kept])
