@@ -9,7 +9,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from rbf_torch import ops, recipe
+from rbf_torch import distributed, recipe
 from rbf_torch.cli import _ranks
 from rbf_torch.cli._progress import Progress
 from rbf_torch.cli._table import describe, note_skipped, table_of
@@ -23,7 +23,7 @@ def fit(options: Namespace) -> None:
         _fit(options, group)
 
 
-def _fit(options: Namespace, group: ops.Group) -> None:
+def _fit(options: Namespace, group: distributed.Group) -> None:
     started, device = time.perf_counter(), _ranks.own_device(options.device, group)
     settings = recipe.Settings(
         method=options.method,
@@ -46,14 +46,14 @@ def _fit(options: Namespace, group: ops.Group) -> None:
     shown = Progress(None if table.n_classes else unit, started)
     result, n_rows, output, interrupted = None, len(table.x), options.output, False
     try:
-        with ops.together(group):
+        with distributed.together(group):
             if _ranks.is_first(group):
                 result = _chosen(table, settings, shown)
         if table.all_rows is not None and streams:
             note(f"Fitting the head on all rows. --max-rows {table.all_rows.n_rows} would fit the centres on all too.")
             result = _ranks.shared(result, device, group)
             result = recipe.finish_on_all(result, table.all_rows, settings, n_classes=table.n_classes, group=group)
-            counts = ops.gathered((table.all_rows.n_used, table.all_rows.n_skipped), group)
+            counts = distributed.gathered((table.all_rows.n_used, table.all_rows.n_skipped), group)
             n_rows, n_skipped = map(sum, zip(*counts, strict=True))
             if n_skipped:
                 note_skipped(n_skipped)

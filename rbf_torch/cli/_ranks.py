@@ -12,7 +12,7 @@ from typing import cast
 import torch
 import torch.distributed
 
-from rbf_torch import ops
+from rbf_torch import distributed
 from rbf_torch.cli._terminal import note
 from rbf_torch.errors import InputError
 from rbf_torch.recipe import Fit
@@ -21,7 +21,7 @@ _LONGEST_WAIT = datetime.timedelta(hours=24)  # for the first rank's search. A r
 
 
 @contextlib.contextmanager
-def joined(is_distributed: bool) -> Iterator[ops.Group]:
+def joined(is_distributed: bool) -> Iterator[distributed.Group]:
     if not is_distributed:
         yield None
         return
@@ -44,22 +44,22 @@ def joined(is_distributed: bool) -> Iterator[ops.Group]:
         sys.exit(1)
 
 
-def is_first(group: ops.Group) -> bool:
+def is_first(group: distributed.Group) -> bool:
     return group is None or group.rank() == 0
 
 
-def own_device(device: str, group: ops.Group) -> str:
+def own_device(device: str, group: distributed.Group) -> str:
     if group is None or device != "cuda" or not torch.cuda.is_available():
         return device
     return f"cuda:{int(os.environ.get('LOCAL_RANK', '0')) % torch.cuda.device_count()}"
 
 
-def shared(fit: Fit | None, device: str, group: ops.Group) -> Fit:
+def shared(fit: Fit | None, device: str, group: distributed.Group) -> Fit:
     """The first rank's fit. The others get only its model, on their own device."""
     sent = None
     if fit is not None and group is not None:
         sent = _moved(copy.deepcopy(replace(fit, held_out_outputs=None, scores=())), "cpu")
-    first = ops.gathered(sent, group)[0]
+    first = distributed.gathered(sent, group)[0]
     return fit or _moved(cast(Fit, first), device)
 
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from rbf_torch import ops
+from rbf_torch import distributed
 from rbf_torch.cli._passes import Passes
 from rbf_torch.cli._terminal import listed, note
 from rbf_torch.tables import Classes, PreparedTable, Reading, TextColumn, open_table
@@ -24,7 +24,7 @@ def reading_of(options: Namespace) -> Reading:
 
 
 def table_of(
-    options: Namespace, *, strings: bool = False, streams: bool = False, group: ops.Group = None
+    options: Namespace, *, strings: bool = False, streams: bool = False, group: distributed.Group = None
 ) -> PreparedTable:
     return open_table(
         options.table,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from rbf_torch import ops
+from rbf_torch import distributed
 from rbf_torch.fitting._products import Products, is_definite
 from rbf_torch.fitting._shards import Shard, in_order_of_centers
 from rbf_torch.fitting._systems import DualForm, NormalForm, SaddleForm, Survey, is_symmetric
@@ -44,13 +44,13 @@ def iterative_heads(
     group, device = shard.group, products.device
     form = _form(network, shard, products, job)
     if group is not None and group.rank() > 0:
-        while (request := ops.gathered(None, group)[0]) is not None:
+        while (request := distributed.gathered(None, group)[0]) is not None:
             n_vectors, rough = request
             vectors = torch.empty(n_vectors, job.n_centers, dtype=torch.float64, device=device)
-            form.product(ops.from_first_rank(vectors, group), rough)
-        with ops.together(group):
+            form.product(distributed.broadcast(vectors, group), rough)
+        with distributed.together(group):
             pass
-        heads: Heads = ops.gathered(None, group)[0]  # type: ignore[assignment]
+        heads: Heads = distributed.gathered(None, group)[0]  # type: ignore[assignment]
         bias = torch.zeros(len(heads.alphas), job.n_outputs, dtype=torch.float64, device=device)
         return replace(heads, beta=bias.expand(job.n_centers, -1, -1), bias=bias)
 
@@ -59,8 +59,8 @@ def iterative_heads(
     def product(vectors: Tensor, rough: bool) -> Tensor:
         nonlocal is_shared_failure
         is_shared_failure = True  # what goes wrong from here to the end goes wrong on every rank
-        ops.gathered((len(vectors), rough), group)
-        sums = form.product(ops.from_first_rank(vectors, group), rough)
+        distributed.gathered((len(vectors), rough), group)
+        sums = form.product(distributed.broadcast(vectors, group), rough)
         is_shared_failure = False
         return sums
 
@@ -72,26 +72,26 @@ def iterative_heads(
     except Exception:
         if is_shared_failure:
             raise
-        ops.gathered(None, group)
-        with ops.together(group):
+        distributed.gathered(None, group)
+        with distributed.together(group):
             raise
-    ops.gathered(None, group)
-    with ops.together(group):
+    distributed.gathered(None, group)
+    with distributed.together(group):
         spread = float(system.squares[: job.n_outputs].mean() / system.total_weight) ** 0.5
     summary = path.alphas.tolist(), path.errors.tolist(), path.n_iter, path.converged, path.at_edge, spread
-    ops.gathered(Heads(*summary, torch.empty(0), torch.empty(0)), group)
+    distributed.gathered(Heads(*summary, torch.empty(0), torch.empty(0)), group)
     return Heads(*summary, beta, bias)
 
 
 def _form(network: RBFNetwork, shard: Shard, products: Products, job: Job) -> NormalForm | DualForm:
     survey, group = Survey.of(network, shard, products.device), shard.group
     job = replace(job, n_rows=survey.n_rows)
-    rank, layer = ops.gathered(job.rank(), group)[0], network.layer
+    rank, layer = distributed.gathered(job.rank(), group)[0], network.layer
     # A square preconditioner does better still, where there is room for one.
     suits_saddle = job.penalty == "l2" and rank is not None and isinstance(layer, RBFLayer) and is_definite(layer)
     if job.n_rows == job.n_centers and (job.is_dual or suits_saddle):
         rows, form = shard.joined(network), None
-        with ops.together(group):
+        with distributed.together(group):
             if isinstance(layer, RBFLayer):
                 ordered, items = in_order_of_centers(rows, network), products.centers
             else:
@@ -102,5 +102,7 @@ def _form(network: RBFNetwork, shard: Shard, products: Products, job: Job) -> No
                 form = kind(ordered, items, products, survey, network.head.bias is not None, rank or 1, group)
         if form is not None:
             return form
-        rank = ops.gathered(replace(job, n_rows=survey.n_rows + 1).rank(), group)[0]  # as many rows, but other ones
+        rank = distributed.gathered(replace(job, n_rows=survey.n_rows + 1).rank(), group)[
+            0
+        ]  # as many rows, but other ones
     return NormalForm(network, shard, products, survey, job.penalty, rank)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rbf_torch import ops
+from rbf_torch import distributed
 from rbf_torch.errors import InputError
 from rbf_torch.fitting._products import centers_of
 from rbf_torch.fitting._shards import Shard, in_order_of_centers
@@ -41,7 +41,7 @@ def full_kernel_path(network: RBFNetwork, stored: RBFNetwork, shard: Shard) -> K
         if isinstance(stored.layer, RBFLayer):
             rows = in_order_of_centers(rows, stored) or rows
         shard = Shard([(rows.x, rows.y, rows.weights)])
-    with ops.together(group):
+    with distributed.together(group):
         return _square_system(network, shard, stored.head.weight.dtype)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed, ops
 from rbf_torch.errors import warn
 from rbf_torch.fitting._iterative import Heads, iterative_heads
 from rbf_torch.fitting._kernel_penalty import center_kernel, full_kernel_path, kernel_sign
@@ -42,7 +42,7 @@ def fit_ridge(
     sample_weight: Tensor | None = None,
     cv: str = "auto",
     backbone: nn.Module | None = None,
-    group: ops.Group = None,
+    group: distributed.Group = None,
     solver: str = "auto",
     max_iter: int | None = None,
     tol: float | None = None,
@@ -100,10 +100,10 @@ def ridge_head(
     options: Options,
     *,
     backbone: nn.Module | None = None,
-    group: ops.Group = None,
+    group: distributed.Group = None,
 ) -> tuple[RidgeFit, list[str]]:
     """`fit_ridge`, which returns what there is to warn of."""
-    with ops.together(group):
+    with distributed.together(group):
         options.check()
         batches = as_batches(x, y, sample_weight, for_backbone=backbone is not None)
         one_shot = isinstance(batches, Iterator)
@@ -111,19 +111,19 @@ def ridge_head(
         if backbone is not None:
             batches = BehindBackbone(backbone, batches, network.layer)
     require_same(network, options.shared, group)
-    one_shots, counts = zip(*ops.gathered((one_shot, n_rows), group), strict=True)
+    one_shots, counts = zip(*distributed.gathered((one_shot, n_rows), group), strict=True)
     shard = Shard(batches, group, any(one_shots))
-    with ops.together(group):
+    with distributed.together(group):
         job = options.job(network, None if None in counts else sum(counts))
         # Batches may come from a disk, and nothing tells how many there are.
         rereading_is_dear = backbone is not None or job.n_rows is None
         is_direct = options.takes_direct(network.layer, job, shard.one_shot, rereading_is_dear)
     # Ranks may differ in their free memory.
-    votes, fallbacks = zip(*ops.gathered((is_direct, options.may_fall_back(job)), group), strict=True)
+    votes, fallbacks = zip(*distributed.gathered((is_direct, options.may_fall_back(job)), group), strict=True)
 
     with torch.no_grad(), ops.without_autocast(network.head.weight.device):
         if not all(votes):
-            with ops.together(group):
+            with distributed.together(group):
                 products = options.products(network, job)
             steps = options.most_steps(job, all(fallbacks))
             heads = iterative_heads(
@@ -160,7 +160,7 @@ def _direct_fit(network: RBFNetwork, shard: Shard, options: Options, job: Job) -
     return fit, doubts + _doubts(network, fit, probes, spread, at_edge)
 
 
-def _iterative_fit(network: RBFNetwork, heads: Heads, group: ops.Group) -> tuple[RidgeFit, list[str]]:
+def _iterative_fit(network: RBFNetwork, heads: Heads, group: distributed.Group) -> tuple[RidgeFit, list[str]]:
     best = heads.best
     write_head(network, heads.beta[:, best], heads.bias[best], group)
     alphas, errors = heads.bias.new_tensor(heads.alphas), heads.bias.new_tensor(heads.errors)
@@ -211,17 +211,17 @@ def left_out_outputs(network: RBFNetwork, rows: Rows, alpha: float, penalty: str
     return torch.cat([path.leave_one_out(tile.x, tile.y, tile.weights, alphas)[:, 0] for _, tile in tiles])
 
 
-def set_head(network: RBFNetwork, path: RidgePath | KernelPath, alpha: Tensor, group: ops.Group = None) -> None:
+def set_head(network: RBFNetwork, path: RidgePath | KernelPath, alpha: Tensor, group: distributed.Group = None) -> None:
     beta, bias = path.solve(alpha[None])
     if isinstance(path, KernelPath):
         beta = beta * kernel_sign(network.layer)
     write_head(network, beta[:, 0], bias[0], group)
 
 
-def write_head(network: RBFNetwork, beta: Tensor, bias: Tensor, group: ops.Group = None) -> None:
+def write_head(network: RBFNetwork, beta: Tensor, bias: Tensor, group: distributed.Group = None) -> None:
     """Every rank gets the first one's β (M, out) and b (out,)."""
-    head, solution = network.head, ops.from_first_rank(torch.cat([beta, bias[None]]), group)
-    ops.gathered(None, group)  # a sender does not learn that a receiver has died
+    head, solution = network.head, distributed.broadcast(torch.cat([beta, bias[None]]), group)
+    distributed.gathered(None, group)  # a sender does not learn that a receiver has died
     head.weight.copy_(solution[:-1].mT.to(head.weight.dtype))
     if head.bias is not None:
         head.bias.copy_(solution[-1].to(head.bias.dtype))
@@ -237,7 +237,7 @@ def _choose_alpha(
     network: RBFNetwork, shard: Shard, path: RidgePath | KernelPath, alphas: Tensor, cv: str = "auto"
 ) -> RidgeFit:
     if shard.group is not None:
-        alphas = alphas.new_tensor(ops.gathered(alphas.tolist(), shard.group)[0])
+        alphas = alphas.new_tensor(distributed.gathered(alphas.tolist(), shard.group)[0])
     if isinstance(path, KernelPath):
         cv, errors = "loo", path.leave_one_out_errors(alphas)
     else:
@@ -248,7 +248,7 @@ def _choose_alpha(
             if len(alphas) > 1 and (merged := shard.with_copies_merged(network, most)) is not shard:
                 cv, shard = "loo", merged  # or each copy would vouch for the others
         errors = _errors(network, shard, path, alphas, cv)
-    errors = ops.from_first_rank(errors, shard.group)
+    errors = distributed.broadcast(errors, shard.group)
     return RidgeFit(float(alphas[errors.argmin()]), alphas, errors, cv)
 
 
@@ -265,14 +265,14 @@ def _few_rows(path: RidgePath) -> bool:
 def factorize(network: RBFNetwork, shard: Shard, penalty: str = "l2") -> tuple[RidgePath, Tensor]:
     """The factorised system, and for an `RBFLayer` some rows from all over the data to check the result on."""
     head, layer = network.head, network.layer
-    with ops.together(shard.group):
+    with distributed.together(shard.group):
         kernel = center_kernel(layer) if penalty == "kernel" else None
         equations = NormalEquations(
             head.in_features, head.out_features, layer.device, bias=head.bias is not None, penalty=kernel
         )
     equations.share_whitening(shard.group)
     probes = getattr(layer, "mu", head.weight)[:0]
-    with ops.together(shard.group):
+    with distributed.together(shard.group):
         for x, tile in shard.activations(network):
             equations.add(tile.x, tile.y, tile.weights)
             if isinstance(layer, RBFLayer):
@@ -285,8 +285,8 @@ def _errors(network: RBFNetwork, shard: Shard, path: RidgePath, alphas: Tensor, 
     if cv == "gcv":
         return path.generalized_errors(alphas)
     totals = torch.zeros_like(alphas)
-    with ops.together(shard.group):
+    with distributed.together(shard.group):
         for _, tile in shard.activations(network, len(alphas) * network.head.out_features):
             predictions = path.leave_one_out(tile.x, tile.y, tile.weights, alphas)
             totals += tile.total((predictions - tile.y.to(alphas.device)[:, None]).square_().mean(-1))
-    return ops.summed(totals, shard.group) / path.total_weight
+    return distributed.summed(totals, shard.group) / path.total_weight

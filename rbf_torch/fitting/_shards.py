@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rbf_torch import ops
+from rbf_torch import distributed, ops
 from rbf_torch.errors import InputError
 from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._streams import Batches, checked_batches, tile_activations
@@ -19,7 +19,7 @@ _MOST_ROWS_TO_SEARCH = 50_000
 class Shard:
     """This process's batches. Without a group they are all the rows, and with one they may be none."""
 
-    def __init__(self, batches: Batches, group: ops.Group = None, one_shot: bool = False) -> None:
+    def __init__(self, batches: Batches, group: distributed.Group = None, one_shot: bool = False) -> None:
         self._batches, self.group, self.one_shot = batches, group, one_shot
         self.n_rows = 0  # in the last pass
 
@@ -58,17 +58,19 @@ class Shard:
 
     def total_rows(self) -> int:
         """Of all ranks, in the last pass."""
-        total = sum(ops.gathered(self.n_rows, self.group))
+        total = sum(distributed.gathered(self.n_rows, self.group))
         if total == 0:
             raise InputError("x has no rows on any rank. Give it at least one.")
         return total
 
     def joined(self, network: RBFNetwork) -> Rows:
         """The rows of all ranks, on the CPU. Only for about as many rows as there are centres."""
-        with ops.together(self.group):
+        with distributed.together(self.group):
             # A view would be sent with all that it is cut from.
             own = [[_cpu_copy(part) for part in (rows.x, rows.y, rows.weights)] for rows in self.batches(network)]
-        xs, ys, weights = zip(*(batch for batches in ops.gathered(own, self.group) for batch in batches), strict=True)
+        xs, ys, weights = zip(
+            *(batch for batches in distributed.gathered(own, self.group) for batch in batches), strict=True
+        )
         x: Any = torch.cat(xs) if all(isinstance(x, Tensor) for x in xs) else [item for x in xs for item in x]
         if all(w is None for w in weights):
             return Rows(x, torch.cat(ys))
@@ -84,13 +86,13 @@ def in_order_of_centers(rows: Rows, network: RBFNetwork) -> Rows | None:
     return rows[of_rows.indices[of_centers.indices.argsort()]] if of_rows.values.equal(of_centers.values) else None
 
 
-def require_same(network: RBFNetwork, settings: dict[str, Any], group: ops.Group) -> None:
+def require_same(network: RBFNetwork, settings: dict[str, Any], group: distributed.Group) -> None:
     """Sums over ranks mean nothing unless they are of one layer, for one problem."""
     if group is None:
         return
     head = network.head
     own = {"layer": _fingerprint(network), "head": (head.out_features, head.bias is not None), **settings}
-    first, *others = ops.gathered(own, group)
+    first, *others = distributed.gathered(own, group)
     for rank, theirs in enumerate(others, 1):
         for name in first:
             if theirs[name] != first[name]:

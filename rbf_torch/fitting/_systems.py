@@ -11,7 +11,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed, ops
 from rbf_torch.errors import InputError
 from rbf_torch.fitting._kernel_penalty import asymmetry_error
 from rbf_torch.fitting._products import Products, is_definite, taken
@@ -48,12 +48,12 @@ class Survey:
     @classmethod
     def of(cls, network: RBFNetwork, shard: Shard, device: torch.device) -> Self:
         sums = torch.zeros(network.head.out_features + 1, dtype=torch.float64, device=device)
-        with ops.together(shard.group):
+        with distributed.together(shard.group):
             for rows in shard.batches(network):
                 for tile in ops.row_tiles(len(rows), len(sums), device):
                     weights = _weights(rows[tile], device)
                     sums += torch.cat([weights @ rows.y[tile].to(device).double(), weights.sum()[None]])
-        n_rows, sums = shard.total_rows(), ops.summed(sums, shard.group)
+        n_rows, sums = shard.total_rows(), distributed.summed(sums, shard.group)
         checks.require_some_weight(sums[-1])
         return cls(n_rows, float(sums[-1]), sums[:-1] / sums[-1] * (network.head.bias is not None))
 
@@ -87,7 +87,7 @@ class NormalForm:
         n_columns = len(survey.y_mean) + survey.n_noises
         sums = torch.zeros(n_columns + 1, layer.n_centers + 2, dtype=torch.float64, device=device)
         sample: list[tuple[Any, Tensor, Tensor]] = []
-        with ops.together(shard.group):
+        with distributed.together(shard.group):
             for batch in shard.batches(network):
                 all_keys = []
                 for tile in ops.row_tiles(len(batch), 4 * n_columns, device):
@@ -100,8 +100,8 @@ class NormalForm:
                 if wanted:
                     weights, keys = _weights(batch, device).cpu(), torch.cat(all_keys).cpu()
                     sample.append(_sampled(batch.x, weights, keys, survey.total_weight / wanted))
-        self._sample = [part for parts in ops.gathered(sample, shard.group) for part in parts]
-        sums = ops.summed(sums, shard.group)
+        self._sample = [part for parts in distributed.gathered(sample, shard.group) for part in parts]
+        sums = distributed.summed(sums, shard.group)
         if not sums.isfinite().all():
             raise InputError(
                 "The activations or targets are too large, or are not numbers. Check that the layer's "
@@ -114,12 +114,12 @@ class NormalForm:
 
     def product(self, vectors: Tensor, rough: bool) -> Tensor:
         sums = torch.zeros_like(vectors)
-        with ops.together(self._shard.group):
+        with distributed.together(self._shard.group):
             n_rows = self._shard.n_rows
             for rows in self._shard.batches(self._network):
                 sums += self._products.normal(rows.x, rows.weights, vectors, self._z_mean, rough)
             checks.require_same_pass(n_rows, self._shard.n_rows)
-        return ops.summed(sums, self._shard.group)
+        return distributed.summed(sums, self._shard.group)
 
     def solver(self, product: Product) -> Solver:
         products, total = self._products, self._survey.total_weight
@@ -205,7 +205,14 @@ class DualForm:
     """(√W·K·√W + λI)a = √W·y and β = √W·a, where the rows are the centres. Ranks share out the rows of K."""
 
     def __init__(
-        self, rows: Rows, items: Any, products: Products, survey: Survey, has_bias: bool, rank: int, group: ops.Group
+        self,
+        rows: Rows,
+        items: Any,
+        products: Products,
+        survey: Survey,
+        has_bias: bool,
+        rank: int,
+        group: distributed.Group,
     ) -> None:
         self._items, self._products, self._survey, self._rank, self._group = items, products, survey, rank, group
         self._roots = _weights(rows, products.device).sqrt()
@@ -217,9 +224,9 @@ class DualForm:
             return self._products.times(self._items, vectors, rough)
         index, count, sums = self._group.rank(), self._group.size(), torch.zeros_like(vectors)
         own = slice(len(self._items) * index // count, len(self._items) * (index + 1) // count)
-        with ops.together(self._group):
+        with distributed.together(self._group):
             sums[:, own] = self._products.times(self._items[own], vectors, rough)
-        return ops.summed(sums, self._group)
+        return distributed.summed(sums, self._group)
 
     def solver(self, product: Product) -> Solver:
         products, roots = self._products, self._roots

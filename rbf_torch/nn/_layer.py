@@ -7,20 +7,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed, ops
 from rbf_torch.errors import InputError
 from rbf_torch.nn._bases import BASES, basis_of
 from rbf_torch.nn._spread import Spread, starting_gamma
-from rbf_torch.solvers import (
-    RowSource,
-    draw_sample,
-    failing_together,
-    from_first_rank,
-    quick_centers,
-    random_centers,
-    require_same,
-    sample_size,
-)
+from rbf_torch.solvers import RowSource, draw_sample, quick_centers, random_centers, sample_size
 
 # For each layout, whether γ varies over centres and over features.
 _WIDTHS = {"shared": (False, False), "center": (True, False), "feature": (False, True), "center_feature": (True, True)}
@@ -132,7 +123,7 @@ class RBFLayer(nn.Module):
         centers: str | Tensor = "kmeans",
         gamma: float | Tensor | None = None,
         generator: torch.Generator | None = None,
-        group: ops.Group = None,
+        group: distributed.Group = None,
     ) -> Self:
         """Set centres and widths from data, inside the existing parameters, and return the layer.
 
@@ -223,9 +214,9 @@ class RBFLayer(nn.Module):
         return x if self.projection is None else x @ self.projection.to(x).mT
 
     def _initialize_in_one_pass(
-        self, x: Any, centers: str | Tensor, gamma: Any, generator: torch.Generator | None, group: ops.Group
+        self, x: Any, centers: str | Tensor, gamma: Any, generator: torch.Generator | None, group: distributed.Group
     ) -> Self:
-        with failing_together(group):  # before the pass, which may be long
+        with distributed.together(group):  # before the pass, which may be long
             source = RowSource(x, width=self.in_features)
             if isinstance(centers, str):
                 checks.require_choice("centers", centers, ["kmeans", "random"])
@@ -233,7 +224,9 @@ class RBFLayer(nn.Module):
                 self._centers_from(centers, centers, generator)
             if gamma is not None:
                 self._as_log_gamma(gamma)
-        require_same({"n_centers": self.n_centers, "in_features": self.in_features, "widths": self.widths}, group)
+        distributed.require_same(
+            {"n_centers": self.n_centers, "in_features": self.in_features, "widths": self.widths}, group
+        )
         nothing = spread = Spread(0.0, torch.empty(0), 0.0)
 
         def measured_blocks() -> Iterator[tuple[Tensor, Tensor | None]]:
@@ -244,7 +237,7 @@ class RBFLayer(nn.Module):
                 yield rows, weights
 
         sample = draw_sample(measured_blocks(), sample_size(self.n_centers), self.n_centers, generator, group)
-        spread = sum(ops.gathered(spread, group), nothing)
+        spread = sum(distributed.gathered(spread, group), nothing)
         if gamma is None and self._given_log_gamma is None:
             gamma = spread.gamma
 
@@ -255,7 +248,7 @@ class RBFLayer(nn.Module):
             with ops.without_autocast(device):
                 return self._centers_from(sample.rows.to(device), centers, generator, weights).cpu().clone(), log_gamma
 
-        mu, log_gamma = from_first_rank(start, group)
+        mu, log_gamma = distributed.from_first_rank(start, group)
         self.mu.copy_(mu)
         if log_gamma is not None:
             self.log_gamma.copy_(log_gamma)

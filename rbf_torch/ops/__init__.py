@@ -1,13 +1,11 @@
 """Tensor primitives. Tiling and the paths tuned for one device are private to this floor."""
 
-from rbf_torch.ops._agreement import from_first_rank, together
 from rbf_torch.ops._cholesky import cholesky_, cholesky_solved
 from rbf_torch.ops._devices import solving_device, wide_dtype, without_autocast
 from rbf_torch.ops._distances import gaussian, gaussian_of_squared, precise_squared_distances, squared_distances
 from rbf_torch.ops._fused import gaussian_sum
 from rbf_torch.ops._gaussian_products import gaussian_product, gaussian_transposed_product
 from rbf_torch.ops._gram import Gram
-from rbf_torch.ops._groups import Group, gathered, summed
 from rbf_torch.ops._nearest import largest_products
 from rbf_torch.ops._neighbors import nearest_rows
 from rbf_torch.ops._normal_product import gaussian_normal_product
@@ -19,14 +17,11 @@ from rbf_torch.ops._tiles import row_tiles
 
 __all__ = [
     "Gram",
-    "Group",
     "cholesky_",
     "cholesky_solved",
     "code_points",
     "distinct_rows",
     "draw",
-    "from_first_rank",
-    "gathered",
     "gaussian",
     "gaussian_normal_product",
     "gaussian_of_squared",
@@ -44,8 +39,6 @@ __all__ = [
     "squared_distances",
     "strings_of",
     "sum_by_label",
-    "summed",
-    "together",
     "uniform",
     "wide_dtype",
     "without_autocast",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from rbf_torch import ops
+from rbf_torch import distributed, ops
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import RBFNetwork
@@ -26,7 +26,7 @@ def can_stream(settings: Settings) -> bool:
 
 @torch.no_grad()
 def finish_on_all(
-    fit: Fit, batches: Batches, settings: Settings, *, n_classes: int | None = None, group: ops.Group = None
+    fit: Fit, batches: Batches, settings: Settings, *, n_classes: int | None = None, group: distributed.Group = None
 ) -> Fit:
     """Fit the head again, in place, on (x, y) batches in any order. The centres and widths stay.
 

@@ -15,7 +15,6 @@ from rbf_torch.solvers._preconditioners import (
     WithConstant,
     pivoted_cholesky,
 )
-from rbf_torch.solvers._ranks import failing_together, from_first_rank, rank_in, require_same
 from rbf_torch.solvers._ridge import NormalEquations, RidgePath
 from rbf_torch.solvers._saddle import SaddlePoint
 from rbf_torch.solvers._sample import draw_sample, sample_size
@@ -44,16 +43,12 @@ __all__ = [
     "Square",
     "WithConstant",
     "draw_sample",
-    "failing_together",
-    "from_first_rank",
     "kmeans",
     "kmedoids",
     "pivoted_cholesky",
     "quick_centers",
     "random_centers",
-    "rank_in",
     "require_memory",
-    "require_same",
     "sample_size",
     "solve_iteratively",
     "systems_that_fit",

@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed, ops
 from rbf_torch.errors import InputError
 from rbf_torch.solvers._kmeans_memory import require_room_for_labels, require_room_to_cluster
 from rbf_torch.solvers._lloyd import Assignment, exact_errors, lloyd
 from rbf_torch.solvers._merging import merge_and_reseed
 from rbf_torch.solvers._passes import Passes
-from rbf_torch.solvers._ranks import failing_together, from_first_rank, require_same
 from rbf_torch.solvers._sample import draw_sample, sample_size
 from rbf_torch.solvers._seeding import STARTS
 from rbf_torch.solvers._source import RowSource
@@ -78,7 +77,7 @@ def kmeans(
     merge_rounds: int = 0,
     sample_weight: Tensor | None = None,
     generator: torch.Generator | None = None,
-    group: ops.Group = None,
+    group: distributed.Group = None,
     fused: bool | None = None,
 ) -> Clustering:
     """Find k centres that minimise Σ_n w_n · min_m ‖x_n − μ_m‖², on the device of x.
@@ -119,11 +118,11 @@ def kmeans(
     if group is None and not checks.is_batches(x):
         settings.check()
         return _in_memory(x, sample_weight, settings, generator)
-    with failing_together(group):
+    with distributed.together(group):
         settings.check()
         checks.require_rereadable(x, "k-means reads the batches once for each step")
         source = RowSource(x, sample_weight)
-    require_same(settings.described(), group)
+    distributed.require_same(settings.described(), group)
     return _in_passes(source, settings, generator, group)
 
 
@@ -166,7 +165,7 @@ def _in_memory(x: Any, sample_weight: Any, settings: _Settings, generator: torch
 
 
 def _in_passes(
-    source: RowSource, settings: _Settings, generator: torch.Generator | None, group: ops.Group
+    source: RowSource, settings: _Settings, generator: torch.Generator | None, group: distributed.Group
 ) -> Clustering:
     k, distance = settings.k, settings.distance
     starts_on_sample = isinstance(settings.init, str) or settings.merge_rounds > 0
@@ -174,7 +173,7 @@ def _in_passes(
     # Given centres need a sample only for an origin, and to count distinct rows.
     sample = draw_sample(source, sample_size(k) if starts_on_sample else 1024, k, generator, group, identity)
     device = source.device or (settings.init if isinstance(settings.init, Tensor) else sample.rows).device
-    with failing_together(group):
+    with distributed.together(group):
         require_room_for_labels(source.n_rows or 0, device)
         rows, weights = sample.rows.to(device), None if sample.weights is None else sample.weights.to(device)
 
@@ -188,12 +187,12 @@ def _in_passes(
         clustering = _in_memory(rows, weights, settings if source.n_rows else replace(settings, fused=None), generator)
         return clustering.centers.cpu(), clustering.history.tolist()[:-1] if sample.is_whole else []
 
-    start, history = from_first_rank(start_and_history, group)
+    start, history = distributed.from_first_rank(start_and_history, group)
     max_iter = 0 if starts_on_sample and sample.is_whole else settings.max_iter  # then only the labels are missing
     wide = ops.wide_dtype(rows.device)
     with ops.without_autocast(rows.device):
         for dtype, fused in ((rows.dtype, settings.fused), (wide, None)):
-            with failing_together(group):
+            with distributed.together(group):
                 space = make_space(rows[None].to(dtype), None, distance, fused)
             centers = space.enter(start.to(device, dtype)[None, None])
             passes = Passes(source, space, generator, group)

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rbf_torch import ops
+from rbf_torch import distributed, ops
 from rbf_torch.solvers._lloyd import Assignment, assign, cluster_weights, exact_errors, winnable_errors
-from rbf_torch.solvers._ranks import failing_together, from_first_rank, rank_in, sum_of_ranks
 from rbf_torch.solvers._source import RowSource
 from rbf_torch.solvers._spaces import Space
 
@@ -37,7 +36,9 @@ class Tally:
 class Passes:
     """The rows of a source that has been read once, in the coordinates of a space that all ranks share."""
 
-    def __init__(self, source: RowSource, space: Space, generator: torch.Generator | None, group: ops.Group) -> None:
+    def __init__(
+        self, source: RowSource, space: Space, generator: torch.Generator | None, group: distributed.Group
+    ) -> None:
         self._source, self._space, self._generator, self._group = source, space, generator, group
         self._device, self._wide = space.points.device, ops.wide_dtype(space.points.device)
 
@@ -65,7 +66,7 @@ class Passes:
     def _tally(self, centers: Tensor, earlier: Tally | None = None) -> Tally:
         k, width = centers.shape[2:]
         totals = torch.zeros(k * width + k + 3, dtype=self._wide, device=self._device)
-        with failing_together(self._group):
+        with distributed.together(self._group):
             labels, start = torch.empty(self._source.n_rows or 0, dtype=torch.int32, device=self._device), 0
             sums, weights, inertia, rounding, n_moved = totals.split([k * width, k, 1, 1, 1])
             for space, state in self._assigned(centers):
@@ -77,7 +78,7 @@ class Passes:
                 rounding += space.rounding_error()[0]
                 if earlier is not None:
                     n_moved += (labels[block] != earlier.labels[block]).sum()
-        sums, weights, numbers = sum_of_ranks(totals, self._group).split([k * width, k, 3])
+        sums, weights, numbers = distributed.summed(totals, self._group).split([k * width, k, 3])
         return Tally(centers, labels, sums.view(k, width), weights, *numbers.tolist())
 
     def _filled(self, state: Tally, earlier: Tally) -> Tally:
@@ -92,22 +93,22 @@ class Passes:
     def _drawn_by_error(self, centers: Tensor) -> Tensor | None:
         """k rows, as `ops.draw` would find them in the ranks' rows laid end to end. None if nothing is to be won."""
         k, cpu = centers.shape[2], torch.device("cpu")
-        shares = from_first_rank(lambda: ops.uniform((k,), cpu, self._generator), self._group)
-        with failing_together(self._group):
+        shares = distributed.from_first_rank(lambda: ops.uniform((k,), cpu, self._generator), self._group)
+        with distributed.together(self._group):
             own_total = float(sum(running[-1] for _, running in self._running_errors(centers)))
-        bounds = [0.0, *itertools.accumulate(ops.gathered(own_total, self._group))]
+        bounds = [0.0, *itertools.accumulate(distributed.gathered(own_total, self._group))]
         if not 0 < bounds[-1] < torch.inf:
             return None
-        rank, marks = rank_in(self._group), shares * bounds[-1]
+        rank, marks = distributed.rank_in(self._group), shares * bounds[-1]
         # A mark that falls in another rank's rows is never passed here.
         marks = torch.where(marks < bounds[rank + 1], marks - bounds[rank], -1).to(self._device, self._wide)
         seeds = torch.zeros_like(centers[0, 0])
-        with failing_together(self._group):
+        with distributed.together(self._group):
             for rows, running in self._running_errors(centers):
                 found = rows[torch.searchsorted(running, marks, right=True).clamp_max_(len(rows) - 1)]
                 seeds = torch.where(marks[:, None] >= 0, found, seeds)
                 marks = marks - running[-1]
-        return sum_of_ranks(seeds, self._group)
+        return distributed.summed(seeds, self._group)
 
     def _running_errors(self, centers: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         for space, state in self._assigned(centers):

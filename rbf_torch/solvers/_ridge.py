@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed, ops
 from rbf_torch.errors import InputError
 
 _EPSILON = torch.finfo(torch.float64).eps
@@ -156,15 +156,17 @@ class NormalEquations:
             self._shift[-1] = 0
         rows -= self._shift
 
-    def share_whitening(self, group: ops.Group) -> None:
+    def share_whitening(self, group: distributed.Group) -> None:
         """Before any row is added: unlike machines may find other eigenvectors of the same penalty."""
         if self._whitening is not None:
-            self._whitening = ops.from_first_rank(self._whitening, group)
+            self._whitening = distributed.broadcast(self._whitening, group)
 
-    def _sum_over_ranks(self, sums: Tensor, group: ops.Group) -> None:
+    def _sum_over_ranks(self, sums: Tensor, group: distributed.Group) -> None:
         """In place. Each rank's sums are first moved from its own shift to the mean of all rows."""
         own_shift = torch.zeros_like(sums[-1]) if self._shift is None else self._shift
-        totals = ops.summed(torch.cat([sums[-1] + sums[-1, -1] * own_shift, self._squared_weights[None]]), group)
+        totals = distributed.summed(
+            torch.cat([sums[-1] + sums[-1, -1] * own_shift, self._squared_weights[None]]), group
+        )
         self._squared_weights = totals[-1]
         if self._bias and totals[-2] != 0:
             self._shift = totals[:-1] / totals[-2]
@@ -173,10 +175,10 @@ class NormalEquations:
             sums.addr_(move, sums[-1].clone()).addr_(sums[:, -1].clone(), move)
         for start in range(0, len(sums), _ROWS_IN_A_MESSAGE):  # only the lower triangle travels
             stop = start + _ROWS_IN_A_MESSAGE
-            panel = ops.summed(sums[start:stop, :stop].clone(), group)
+            panel = distributed.summed(sums[start:stop, :stop].clone(), group)
             sums[start:stop, :stop], sums[:start, start:stop] = panel, panel[:, :start].mT
 
-    def factorize(self, group: ops.Group = None) -> RidgePath:
+    def factorize(self, group: distributed.Group = None) -> RidgePath:
         """The system of the rows that were added, on all ranks of the group."""
         sums, m = self._gram.matrix(), self._n_features
         if group is not None:
@@ -193,7 +195,7 @@ class NormalEquations:
             mean = sums[-1] / total_weight
             sums -= sums[-1, :, None] * mean
             mean = mean + self._shift
-        with ops.together(group):
+        with distributed.together(group):
             eigenvalues, vectors = torch.linalg.eigh(sums[:m, :m])
         moments, z_mean = vectors.mT @ sums[:m, m:-1], mean[:m]
         if self._whitening is not None:

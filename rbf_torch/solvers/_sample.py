@@ -8,9 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed, ops
 from rbf_torch.errors import InputError
-from rbf_torch.solvers._ranks import failing_together, rank_in, require_same
 from rbf_torch.solvers._source import Block
 
 
@@ -31,7 +30,7 @@ def draw_sample(
     size: int,
     n_distinct: int,
     generator: torch.Generator | None,
-    group: ops.Group,
+    group: distributed.Group,
     identity: Callable[[Tensor], Tensor] | None = None,
 ) -> Sample:
     """`size` rows, and more if the sample needs them to hold `n_distinct` rows of different `identity`.
@@ -42,10 +41,10 @@ def draw_sample(
     def distinct_of(rows: Tensor) -> Tensor:
         return rows[ops.distinct_rows(rows[:, :-1] if identity is None else identity(rows[:, :-1]), n_distinct)]
 
-    with failing_together(group):
+    with distributed.together(group):
         state = (torch.default_generator if generator is None else generator).clone_state()
         seed = int(torch.randint(2**62, (), generator=state, device=state.device))
-        reservoir = _Reservoir(size, ops.seeded(seed, rank_in(group)))
+        reservoir = _Reservoir(size, ops.seeded(seed, distributed.rank_in(group)))
         distinct, n_rows, row_bytes, is_weighted = None, 0, 0, False
         for rows, weights in blocks:
             n_rows, is_weighted = n_rows + len(rows), is_weighted or weights is not None
@@ -61,15 +60,15 @@ def draw_sample(
                 if len(distinct) >= n_distinct:  # comparing them after each block would take quadratic time
                     distinct = distinct_of(distinct)
         reservoir.trim()
-    require_same({"the number of columns": None if distinct is None else distinct.shape[1] - 1}, group)
+    distributed.require_same({"the number of columns": None if distinct is None else distinct.shape[1] - 1}, group)
 
     keys, counts, n_positive, sizes_of_rows, weighted = zip(
-        *ops.gathered((reservoir.keys, n_rows, reservoir.n_seen, row_bytes, is_weighted), group), strict=True
+        *distributed.gathered((reservoir.keys, n_rows, reservoir.n_seen, row_bytes, is_weighted), group), strict=True
     )
     if sum(counts) == 0:
         raise InputError("x has no rows. Give it at least one.")
     checks.require_some_weight(sum(n_positive))
-    with failing_together(group):  # each rank gets the whole sample
+    with distributed.together(group):  # each rank gets the whole sample
         _require_room(min(sum(n_positive), size), len(reservoir.keys), max(sizes_of_rows), n_distinct)
     rows = _joined(reservoir.rows_below(_bar(torch.cat(keys), size)), group)
     is_whole = len(rows) == sum(n_positive)
@@ -117,6 +116,8 @@ def _bar(keys: Tensor, size: int) -> float:
     return keys.kthvalue(size).values.item() if len(keys) > size else math.inf
 
 
-def _joined(rows: Tensor | None, group: ops.Group) -> Tensor:
+def _joined(rows: Tensor | None, group: distributed.Group) -> Tensor:
     """Every rank's rows, in the widest of their dtypes."""
-    return torch.cat([part for part in ops.gathered(None if rows is None else rows.cpu(), group) if part is not None])
+    return torch.cat(
+        [part for part in distributed.gathered(None if rows is None else rows.cpu(), group) if part is not None]
+    )

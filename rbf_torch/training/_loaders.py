@@ -10,9 +10,8 @@ from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, SequentialSampler
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed
 from rbf_torch.errors import InputError, warn
-from rbf_torch.solvers import failing_together
 from rbf_torch.training._batches import TensorBatches
 from rbf_torch.training._streamed import CountedBatches, StreamedBatches
 from rbf_torch.training._survey import BadBatch, Batch, Survey, tensor_batches
@@ -22,7 +21,7 @@ _MOST_BATCHES, _MOST_BYTES = 2**16, 2**30  # that are read of a source that may 
 _UNSET_EPOCHS = (None, -1, 1000)  # Lightning puts 1000 where it is given no limit
 
 
-def group_of(trainer: Trainer) -> ops.Group:
+def group_of(trainer: Trainer) -> distributed.Group:
     return torch.distributed.group.WORLD if trainer.world_size > 1 else None
 
 
@@ -56,7 +55,7 @@ class _Failure:
 def for_training(loader: Any, trainer: Trainer, *, may_mix: bool, is_read_ahead: bool, seed: Callable[[], int]) -> Any:
     """The loader if it is fit to train on as it is, and otherwise its batches counted, or its rows shuffled."""
     group = group_of(trainer)
-    with failing_together(group):
+    with distributed.together(group):
         if is_read_ahead:
             checks.require_rereadable(loader, "The training batches are read once before training")
         elif _is_run_in_epochs(trainer) and trainer.max_epochs != 1:
@@ -103,16 +102,16 @@ def for_scoring(loader: Any, trainer: Trainer) -> Any:
     if group is None:
         return loader
     is_plain = not (_is_opaque(loader) or (isinstance(loader, list | tuple) and len(loader)))
-    with failing_together(group), torch.random.fork_rng(devices=[]):
+    with distributed.together(group), torch.random.fork_rng(devices=[]):
         length = sized_len(loader) if is_plain else None
         is_empty = is_plain and (next(iter(loader), None) is None if length is None else length == 0)
     are_plain, are_empty, lengths = _of_ranks(group, is_plain, is_empty, length)
     if not all(are_plain) or all(are_empty) or not any(are_empty):
         return loader
     lender = are_empty.index(False)
-    with failing_together(group):
+    with distributed.together(group):
         row = [part[:1].cpu().clone() for part in next(tensor_batches(loader))] if group.rank() == lender else []
-    lent = tuple(ops.gathered(row, group)[lender])
+    lent = tuple(distributed.gathered(row, group)[lender])
     if not is_empty:
         return loader
     # Lightning communicates about a length, so either all ranks have one or none.
@@ -138,7 +137,7 @@ def _surveyed(loader: Any, trainer: Trainer, *, may_be_endless: bool) -> Survey 
         return is_too_long(survey) or (survey.n_batches >= n_used and survey.n_rows >= _FEWEST_ROWS)
 
     for is_enough in (covers_the_run, is_too_long):
-        with failing_together(group):
+        with distributed.together(group):
             try:
                 survey.read(is_enough)
                 is_foreign = False
@@ -186,6 +185,6 @@ def _is_dealt_at_random(loader: Any, trainer: Trainer) -> bool:
     return type(loader.batch_sampler) is not BatchSampler or type(loader.batch_sampler.sampler) is not SequentialSampler
 
 
-def _of_ranks(group: ops.Group, *values: Any) -> list[list[Any]]:
+def _of_ranks(group: distributed.Group, *values: Any) -> list[list[Any]]:
     """For each value, a list of all ranks'."""
-    return [list(column) for column in zip(*ops.gathered(values, group), strict=True)]
+    return [list(column) for column in zip(*distributed.gathered(values, group), strict=True)]

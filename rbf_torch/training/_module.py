@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.nn.utils import prune
 from torchmetrics import MetricCollection
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed, ops
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
-from rbf_torch.solvers import failing_together, sample_size
+from rbf_torch.solvers import sample_size
 from rbf_torch.task import TASKS
 from rbf_torch.training._callbacks import is_finding_rate, renew_copies, require_statistics_kept
 from rbf_torch.training._loaders import for_scoring, for_training, group_of, intercept
@@ -315,7 +315,7 @@ class RBFModule(LightningModule):
         return for_training(loader, self.trainer, may_mix=may_mix, is_read_ahead=is_read_ahead, seed=self._seed)
 
     def _start(self) -> None:
-        with failing_together(group_of(self.trainer)):
+        with distributed.together(group_of(self.trainer)):
             n_rows, batch_size = known_sizes(self.trainer)
             self._require_room(batch_size)
             if not self.initialized:

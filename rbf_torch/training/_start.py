@@ -11,9 +11,8 @@ from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed
 from rbf_torch.errors import InputError
-from rbf_torch.solvers import failing_together
 from rbf_torch.training._batches import TensorBatches
 from rbf_torch.training._loaders import group_of
 from rbf_torch.training._streamed import CountedBatches, StreamedBatches
@@ -35,14 +34,14 @@ def starting_rows(trainer: Trainer, most: int, encode: Callable[[Tensor], Tensor
     loader: Any = trainer.train_dataloader
     group = group_of(trainer)
     parts, n_rows = [], 0
-    with failing_together(group):
+    with distributed.together(group):
         is_streamed = isinstance(loader, StreamedBatches | CountedBatches)
         for x, y, weights in map(unpacked, loader._sample(most) if is_streamed else _first_batches(trainer, most)):
             if weights is not None:
                 checks.as_weights(weights, (len(x),), first_row=n_rows)
             parts.append((encode(x).to("cpu", copy=True), y.to("cpu", copy=True)))
             n_rows += len(x)
-    parts = [part for of_rank in ops.gathered(parts, group) for part in of_rank]
+    parts = [part for of_rank in distributed.gathered(parts, group) for part in of_rank]
     if not parts:
         raise InputError("No training batch came. The batches are read several times, so __iter__ must start anew.")
     return torch.cat([x for x, _ in parts]), torch.cat([y for _, y in parts])
@@ -73,7 +72,7 @@ def count_rows(trainer: Trainer) -> int:
     checks.require_rereadable(loader, "The training batches are read once before training")
     n_rows = sum(len(unpacked(batch)[0]) for batch in itertools.islice(loader, int(trainer.num_training_batches)))
     _rewind(loader)
-    return sum(ops.gathered(n_rows, group_of(trainer)))
+    return sum(distributed.gathered(n_rows, group_of(trainer)))
 
 
 def _first_batches(trainer: Trainer, most: int) -> Iterator[Any]:

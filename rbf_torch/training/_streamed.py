@@ -9,9 +9,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed, ops
 from rbf_torch.errors import InputError
-from rbf_torch.solvers import failing_together, rank_in
 from rbf_torch.training._shuffle import Folder, as_bytes, from_bytes, recut, require_disk, shuffled
 from rbf_torch.training._survey import Batch, Layout, Survey, layout_of, tensor_batches
 
@@ -96,12 +95,12 @@ class StreamedBatches:
         steps = itertools.islice(self._rows_of_steps(-1), math.ceil(len(self) * n_rows / self.n_rows))
         return (from_bytes(rows, self._plan.layout) for rows in steps if len(rows))
 
-    def _join(self, group: ops.Group, survey: Survey | None = None) -> _Plan:
+    def _join(self, group: distributed.Group, survey: Survey | None = None) -> _Plan:
         """Agree with the other ranks on the steps of an epoch."""
-        with failing_together(group):
+        with distributed.together(group):
             survey = (survey or Survey(self._source)).read()
             require_disk(survey.n_bytes, self._buffer_bytes, self._folder)
-        found = ops.gathered((survey.n_rows, survey.n_batches, survey.is_regular, survey.first), group)
+        found = distributed.gathered((survey.n_rows, survey.n_batches, survey.is_regular, survey.first), group)
         counts, n_batches, are_regular, firsts = map(list, zip(*found, strict=True))
         if sum(counts) == 0:
             raise InputError("The training batches have no rows. Give them at least one.")
@@ -113,7 +112,7 @@ class StreamedBatches:
         in_all = sum(n_batches) if self._batch_size is None else sum(counts) / self._batch_size
         first = firsts[counts.index(max(counts))]
         self._known_plan = _Plan(
-            rank_in(group), counts, math.ceil(in_all / len(counts)), layout_of(first), as_bytes(first)
+            distributed.rank_in(group), counts, math.ceil(in_all / len(counts)), layout_of(first), as_bytes(first)
         )
         return self._known_plan
 

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed
 from rbf_torch.errors import InputError, warn
 from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, matched, required
 from rbf_torch.tables.columns._features import DateColumn, Feature, NumberColumn, TextColumn, encode, n_gaps
@@ -54,7 +54,7 @@ def open_table(
     reading: Reading | None = None,
     max_rows: int | str | None = None,
     seed: int = 0,
-    group: ops.Group = None,
+    group: distributed.Group = None,
     progress: Progress | None = None,
 ) -> PreparedTable:
     """Read and prepare a file, a folder of files with the same columns, or else a bundled data set.
@@ -88,7 +88,7 @@ def open_table(
 
     if are_classes(shards.first_cells(target)):
         as_text.add(target)
-    free = min(ops.gathered(checks.free_memory(torch.device("cpu")), group))
+    free = min(distributed.gathered(checks.free_memory(torch.device("cpu")), group))
     n_rows = _rows_to_hold(max_rows, shards.n_rows, len(shards.columns) - 1, free)
     frame = shards.sample(n_rows, target, None if strings else as_text, seed, progress, are_classes)
 
@@ -108,7 +108,7 @@ def open_table(
     all_rows = AllRows(shards, columns, (table.x, table.y), notation, progress) if is_sample else None
     typed = (column for column in (*columns.features, columns.target) if column.name in texts)
     if n_rows < shards.n_rows and any(isinstance(column, NumberColumn | DateColumn | Values) for column in typed):
-        with ops.together(group):
+        with distributed.together(group):
             for _ in all_rows or ():  # a stray word is found now, and not after the search
                 pass
     numbered_columns = None if header else len(shards.columns)

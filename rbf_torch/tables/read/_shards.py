@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from rbf_torch import ops
+from rbf_torch import distributed
 from rbf_torch.errors import InputError
 from rbf_torch.tables.cells import (
     MOST_CLASSES,
@@ -43,7 +43,7 @@ class Shards(Source):
         path: str | Path,
         names: Collection[str] | None,
         reading: Reading,
-        group: ops.Group = None,
+        group: distributed.Group = None,
         remembered: Conventions | None = None,
     ) -> None:
         self.name, self._group, self._partitions = shown_name(path), group, table_files(path)
@@ -180,7 +180,7 @@ class Shards(Source):
             result = work()
         except (InputError, OSError) as error:
             result = error
-        results = ops.gathered(result, self._group)
+        results = distributed.gathered(result, self._group)
         for result in results:
             if isinstance(result, Exception):
                 raise result

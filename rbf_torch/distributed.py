@@ -1,0 +1,84 @@
+"""Collectives over the ranks of a process group. A group of None is this process alone, and sends nothing.
+
+Every rank must make the same calls in the same order. Work between them that may fail goes inside `together`,
+so that an error on one rank leaves no other waiting.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch.distributed
+from torch import Tensor
+
+from rbf_torch.errors import InputError
+
+Group = Any  # a torch.distributed.ProcessGroup, which some builds of torch lack, or None
+Value = TypeVar("Value")
+
+
+def rank_in(group: Group) -> int:
+    return 0 if group is None else group.rank()
+
+
+def gathered(value: Value, group: Group) -> list[Value]:
+    """Every rank's value, in the order of the ranks. It is pickled, so tensors in it belong on the CPU."""
+    values = [value] * (1 if group is None else group.size())
+    if group is not None:
+        torch.distributed.all_gather_object(values, value, group=group)
+    return values
+
+
+def summed(tensor: Tensor, group: Group) -> Tensor:
+    """The sum of every rank's tensor. It may overwrite the one that is given."""
+    if group is None:
+        return tensor
+    # A rank with no batches works on the CPU, which NCCL does not serve.
+    needs_cuda = not tensor.is_cuda and torch.distributed.get_backend(group) == "nccl"
+    total = (tensor.cuda() if needs_cuda else tensor).contiguous()
+    torch.distributed.all_reduce(total, group=group)
+    return total.to(tensor.device)
+
+
+def broadcast(tensor: Tensor, group: Group) -> Tensor:
+    """The first rank's tensor, where unlike machines might round differently. It may overwrite the one given."""
+    if group is not None:
+        tensor = tensor.contiguous()
+        torch.distributed.broadcast(tensor, group=group, group_src=0)
+    return tensor
+
+
+@contextmanager
+def together(group: Group) -> Iterator[None]:
+    """Work of this rank alone, with no collective in it. If it raises on one rank, it raises on all."""
+    if group is not None and not isinstance(group, torch.distributed.ProcessGroup):
+        raise InputError(
+            f"group must be a process group that this rank belongs to, not {group!r:.40}. "
+            "Pass torch.distributed.group.WORLD, or None for this process alone."
+        )
+    try:
+        yield
+    except Exception as error:
+        gathered((isinstance(error, InputError), str(error) or type(error).__name__), group)
+        raise
+    for rank, failure in enumerate(gathered(None, group)):
+        if failure is not None:
+            is_input, message = failure
+            raise (InputError if is_input else RuntimeError)(f"On rank {rank}: {message}")
+
+
+def from_first_rank(work: Callable[[], Value], group: Group) -> Value:
+    """Only the first rank does the work, and every rank gets its result or its error."""
+    with together(group):
+        value: Any = work() if rank_in(group) == 0 else None
+    return gathered(value, group)[0]
+
+
+def require_same(settings: Mapping[str, Any], group: Group, fix: str = "It must be the same on all of them.") -> None:
+    """Ranks with different settings would wait for each other at different places. None matches anything."""
+    of_ranks = gathered(settings, group)
+    for name in settings:
+        values = [of_rank.get(name) for of_rank in of_ranks]
+        known = [value for value in values if value is not None]
+        if any(value != known[0] for value in known[1:]):
+            raise InputError(f"The ranks differ in {name}: {values}. {fix}")
