@@ -2,29 +2,21 @@
 
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set, Sized
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
+from rbf_torch import memory
 from rbf_torch.errors import InputError, suggest
 
-_NEVER_REFUSED = 2**26  # bytes, so that a small job does not pay for asking the system
 _USUAL_DTYPES = (
     *(torch.float32, torch.float64, torch.float16, torch.bfloat16),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
 )
-_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# By controller, for versions 2 and 1: the files of the limit and the use, and the prefix of a sum in memory.stat.
-_CGROUP_FILES = {
-    "": ("memory.max", "memory.current", ""),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-}
 
 
 def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
@@ -146,7 +138,7 @@ def _converted(name: str, values: Any) -> Tensor:
 
 def _require_room_when_dense(name: str, shape: Sequence[int], item_bytes: int, device: torch.device) -> None:
     work = f"{name} is sparse, and its dense form of shape {tuple(shape)}"
-    require_room(work, math.prod(shape) * item_bytes, device, lambda _: "Use fewer columns, or pass it in batches.")
+    memory.require_room(work, math.prod(shape) * item_bytes, device, "Use fewer columns, or pass it in batches.")
 
 
 def as_features(name: str, values: Any, width: int, device: torch.device) -> Tensor:
@@ -302,60 +294,3 @@ def require_device(name: str | torch.device) -> None:
         torch.zeros(1, device=name).item()
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:  # torch raises each for some device
         raise InputError(f"Device {name!r} is not available here. Use 'cpu', or a GPU that torch can see.") from error
-
-
-def require_room(work: str, n_bytes: int, device: torch.device, fix: Callable[[int], str], *, held: int = 0) -> None:
-    """Refuse work that needs at least so many bytes, of which it has `held`. `fix` names a setting for a budget."""
-    if n_bytes > _NEVER_REFUSED and n_bytes > (free := free_memory(device) + held):
-        # The need is a lower bound, so the advice leaves a margin.
-        raise InputError(
-            f"{work} needs {n_bytes / 2**30:,.2f} GiB of memory, and {free / 2**30:,.2f} GiB is free. {fix(free // 3)}"
-        )
-
-
-def most_that_fit(needed: Callable[[int], int], asked: int, room: int) -> int:
-    """The largest power of two under `asked` whose bytes fit in the room, or 0."""
-    return max((2**power for power in range((int(asked) - 1).bit_length()) if needed(2**power) <= room), default=0)
-
-
-def fewer_centers(needed: Callable[[int], int], asked: int, room: int) -> str:
-    n_centers = most_that_fit(needed, asked, room)
-    return f"Use at most {n_centers:,} centres." if n_centers else "Use fewer columns."
-
-
-def free_memory(device: torch.device) -> int:
-    """The bytes that new tensors on the device can still take, within the limits of a container or of `ulimit`."""
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
-    return max(0, min([psutil.virtual_memory().available, *_room_under_rlimits(), *_room_in_cgroups()]))
-
-
-def _room_under_rlimits() -> Iterator[int]:
-    if hasattr(psutil, "RLIMIT_AS"):  # only where the system enforces it
-        process = psutil.Process()
-        used = process.memory_info()
-        for resource, n_bytes in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
-            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
-                yield limit - n_bytes
-
-
-def _room_in_cgroups() -> Iterator[int]:
-    """Under the limit of this process's control group, and of each one above it."""
-    try:
-        lines = _OWN_CGROUPS.read_text().splitlines()
-    except OSError:
-        return
-    for _, controller, path in (line.split(":", 2) for line in lines):
-        if controller not in _CGROUP_FILES:
-            continue
-        limit, use, prefix = _CGROUP_FILES[controller]
-        own = Path(path.lstrip("/"))
-        for folder in (_CGROUPS / controller / group for group in (own, *own.parents)):
-            try:
-                room = int((folder / limit).read_text()) - int((folder / use).read_text())
-                counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-            except (OSError, ValueError):  # not mounted here, or its limit is "max"
-                continue
-            # Files that were read count as used, but give way to new tensors.
-            yield room + sum(int(counts.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))

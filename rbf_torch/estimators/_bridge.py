@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_random_state
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, memory, ops
 from rbf_torch.errors import InputError
 
 _COPIES_IN_A_FIT = 6
@@ -48,7 +48,7 @@ def isolated(device: str | torch.device) -> Iterator[torch.device]:
 def dense(x: Any) -> np.ndarray:
     if not sparse.issparse(x):
         return x
-    needed, free = _COPIES_IN_A_FIT * 8 * x.shape[0] * x.shape[1], checks.free_memory(torch.device("cpu"))
+    needed, free = _COPIES_IN_A_FIT * 8 * x.shape[0] * x.shape[1], memory.free_memory(torch.device("cpu"))
     if needed > free:
         raise InputError(
             f"Sparse X is made dense, which for shape {x.shape} needs {needed / 2**30:,.1f} GiB of memory, and "

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from rbf_torch import checks, ops
+from rbf_torch import memory, ops
 from rbf_torch.errors import InputError
 from rbf_torch.solvers._directions import kept_directions
 
@@ -96,7 +96,7 @@ class Job:
         return self._vector_bytes() + self._factor_bytes(self._least_rank())
 
     def _free(self) -> int:
-        return checks.free_memory(ops.solving_device(self.device))
+        return memory.free_memory(ops.solving_device(self.device))
 
     def _full_rank(self) -> int:
         return max(min(int(_RANK_PER_ROOT * math.sqrt(self.n_centers)), self.n_centers // 3), 1)
@@ -119,7 +119,7 @@ def require_memory(n_centers: int, n_outputs: int, device: torch.device, otherwi
 
 def systems_that_fit(n_centers: int, n_outputs: int, device: torch.device) -> int:
     """How many systems can be summed side by side, and then factorised one by one, with room to spare."""
-    matrices = checks.free_memory(ops.solving_device(device)) // (8 * (n_centers + n_outputs) ** 2)
+    matrices = memory.free_memory(ops.solving_device(device)) // (8 * (n_centers + n_outputs) ** 2)
     return max(1, (matrices - _MATRICES_TO_FACTORISE) // 4)
 
 

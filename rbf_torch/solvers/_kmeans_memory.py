@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rbf_torch import checks
+from rbf_torch import memory
 
 _FOR_A_LABEL = 12  # bytes: the int32 of the steps, and the int64 of the result
 
@@ -17,16 +17,16 @@ def require_room_to_cluster(data_sets: Tensor, k: int, n_init: int) -> None:
         return n_sets * (n_rows * (width + 1) * size + n_init * (n_rows * (16 + 6 * size) + k * width * (8 + 3 * size)))
 
     def fix(room: int) -> str:
-        if restarts := checks.most_that_fit(lambda count: needed(n_init=count), n_init, room):
+        if restarts := memory.most_that_fit(lambda count: needed(n_init=count), n_init, room):
             return f"Use n_init={restarts}."
-        if at_a_time := checks.most_that_fit(lambda count: needed(n_sets=count), n_sets, room):
+        if at_a_time := memory.most_that_fit(lambda count: needed(n_sets=count), n_sets, room):
             return f"Cluster at most {at_a_time:,} data set(s) in a call."
         if needed(1, 0, k, 1) > room:
-            return checks.fewer_centers(lambda count: needed(1, 0, count, 1), k, room)
+            return memory.fewer_centers(lambda count: needed(1, 0, count, 1), k, room)
         return "Pass the rows in batches, such as x.split(4096), which needs no copy of them."
 
     work = f"k-means on {n_sets * n_rows:,} rows of {width:,} columns, with k={k:,} and n_init={n_init},"
-    checks.require_room(work, needed(), data_sets.device, fix)
+    memory.require_room(work, needed(), data_sets.device, fix)
 
 
 def require_room_for_labels(n_rows: int, device: torch.device) -> None:
@@ -36,4 +36,4 @@ def require_room_for_labels(n_rows: int, device: torch.device) -> None:
             "or take the centres from RBFLayer.initialize, which keeps no labels."
         )
 
-    checks.require_room(f"Labelling {n_rows:,} rows", _FOR_A_LABEL * n_rows, device, fix)
+    memory.require_room(f"Labelling {n_rows:,} rows", _FOR_A_LABEL * n_rows, device, fix)

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rbf_torch import checks, distributed, ops
+from rbf_torch import checks, distributed, memory, ops
 from rbf_torch.errors import InputError
 from rbf_torch.solvers._source import Block
 
@@ -107,9 +107,9 @@ class _Reservoir:
 
 def _require_room(n_rows: int, n_held: int, row_bytes: int, k: int) -> None:
     copies = 3  # alive at once, as the sample is trimmed and joined
-    fix = partial(checks.fewer_centers, lambda fewer: copies * sample_size(fewer) * row_bytes, k)
+    fix = partial(memory.fewer_centers, lambda fewer: copies * sample_size(fewer) * row_bytes, k)
     work = f"A sample of {n_rows:,} rows or more, to start {k:,} centres from,"
-    checks.require_room(work, copies * n_rows * row_bytes, torch.device("cpu"), fix, held=n_held * row_bytes)
+    memory.require_room(work, copies * n_rows * row_bytes, torch.device("cpu"), fix, held=n_held * row_bytes)
 
 
 def _bar(keys: Tensor, size: int) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rbf_torch import checks
+from rbf_torch import memory
 from rbf_torch.nn import basis_of
 from rbf_torch.solvers import sample_size
 
@@ -21,22 +21,22 @@ def require_room_to_build(settings: Settings, n_centers: int, dtype: torch.dtype
         return dtype.itemsize * sum(_parameter_counts(settings, size).values())
 
     def fix(room: int) -> str:
-        return checks.fewer_centers(lambda size: needed(size) + _step(settings, size, 256, dtype), n_centers, room)
+        return memory.fewer_centers(lambda size: needed(size) + _step(settings, size, 256, dtype), n_centers, room)
 
-    checks.require_room(_network(settings, n_centers), needed(n_centers), device, fix)
+    memory.require_room(_network(settings, n_centers), needed(n_centers), device, fix)
 
 
 def require_room_to_train(
     settings: Settings, n_centers: int, batch_size: int, dtype: torch.dtype, device: torch.device
 ) -> None:
     def fix(room: int) -> str:
-        rows = checks.most_that_fit(lambda size: _step(settings, n_centers, size, dtype), batch_size, room)
+        rows = memory.most_that_fit(lambda size: _step(settings, n_centers, size, dtype), batch_size, room)
         if rows >= _SMALLEST_BATCH:
             return f"Use batches of at most {rows:,} rows."
-        return checks.fewer_centers(lambda size: _step(settings, size, batch_size, dtype), n_centers, room)
+        return memory.fewer_centers(lambda size: _step(settings, size, batch_size, dtype), n_centers, room)
 
     work = f"{_network(settings, n_centers)}, in training on batches of {batch_size:,} row(s),"
-    checks.require_room(work, _step(settings, n_centers, batch_size, dtype), device, fix)
+    memory.require_room(work, _step(settings, n_centers, batch_size, dtype), device, fix)
 
 
 def require_room_to_start(settings: Settings, n_centers: int, n_rows: int, dtype: torch.dtype) -> None:
@@ -46,9 +46,9 @@ def require_room_to_start(settings: Settings, n_centers: int, n_rows: int, dtype
         return 2 * min(sample_size(size), n_rows) * settings["in_features"] * dtype.itemsize
 
     def fix(room: int) -> str:
-        return checks.fewer_centers(needed, n_centers, room)
+        return memory.fewer_centers(needed, n_centers, room)
 
-    checks.require_room(f"{_network(settings, n_centers)}, to start,", needed(n_centers), torch.device("cpu"), fix)
+    memory.require_room(f"{_network(settings, n_centers)}, to start,", needed(n_centers), torch.device("cpu"), fix)
 
 
 def _parameter_counts(settings: Settings, n_centers: int) -> dict[str, int]:

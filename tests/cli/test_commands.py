@@ -169,7 +169,7 @@ def test_a_mistake_exits_2_with_one_line_and_changes_no_file(run, command, messa
 
 
 def test_a_full_rbf_too_large_for_memory_is_refused_before_any_progress(run, monkeypatch):
-    monkeypatch.setattr("rbf_torch.checks.free_memory", lambda device: 10**6)
+    monkeypatch.setattr("rbf_torch.memory.free_memory", lambda device: 10**6)
     outcome = run(f"{FIT} --centers all")
     assert (outcome.code, outcome.err.count("\n")) == (2, 1)
     assert "Use at most 128 centres" in outcome.err

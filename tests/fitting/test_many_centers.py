@@ -28,7 +28,7 @@ def preconditioner(request, monkeypatch):
 @pytest.fixture
 def little_memory(monkeypatch):
     """Too little for a direct solve with 400 centres, and enough for conjugate gradients."""
-    monkeypatch.setattr("rbf_torch.checks.free_memory", lambda device: 4_600_000)
+    monkeypatch.setattr("rbf_torch.memory.free_memory", lambda device: 4_600_000)
     monkeypatch.setattr("rbf_torch.solvers._budget._WORKSPACE", 0)
     monkeypatch.setattr("rbf_torch.solvers._directions._MOST_DIRECTIONS", 12)
 

@@ -163,7 +163,7 @@ def test_narrow_widths_far_apart_warn_of_float32(device):
 
 
 def test_a_full_rbf_too_large_for_memory_is_refused(device, monkeypatch):
-    monkeypatch.setattr("rbf_torch.checks.free_memory", lambda device: 2**34)
+    monkeypatch.setattr("rbf_torch.memory.free_memory", lambda device: 2**34)
     x = torch.randn(1_000_000, 1).to(device)
     with pytest.raises(InputError, match=r"1,000,000 centres.*GiB.*Use at most [\d,]+ centres"):
         fit_ridge(RBFNetwork(RBFLayer.from_centers(x), 1), x, x)

@@ -106,7 +106,7 @@ def test_a_split_by_class_keeps_shares_and_two_classes_to_fit(device, counts, ex
     ],
 )
 def test_bad_input_names_its_cause(arguments, message, monkeypatch):
-    monkeypatch.setattr("rbf_torch.checks.free_memory", lambda device: 2**34)
+    monkeypatch.setattr("rbf_torch.memory.free_memory", lambda device: 2**34)
     with pytest.raises(InputError, match=message):
         select(**({"x": torch.eye(4), "y": torch.arange(4.0)} | arguments))
 

@@ -25,7 +25,7 @@ LOADERS = {
 @pytest.fixture
 def little_memory(monkeypatch):
     monkeypatch.setattr("rbf_torch.checks._NEVER_REFUSED", 0)
-    monkeypatch.setattr("rbf_torch.checks.free_memory", lambda device: 2**18)
+    monkeypatch.setattr("rbf_torch.memory.free_memory", lambda device: 2**18)
 
 
 def fit(module, loader):

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rbf_torch import checks, distributed
+from rbf_torch import checks, distributed, memory
 from rbf_torch.errors import InputError, warn
 from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, matched, required
 from rbf_torch.tables.columns._features import DateColumn, Feature, NumberColumn, TextColumn, encode, n_gaps
@@ -88,7 +88,7 @@ def open_table(
 
     if are_classes(shards.first_cells(target)):
         as_text.add(target)
-    free = min(distributed.gathered(checks.free_memory(torch.device("cpu")), group))
+    free = min(distributed.gathered(memory.free_memory(torch.device("cpu")), group))
     n_rows = _rows_to_hold(max_rows, shards.n_rows, len(shards.columns) - 1, free)
     frame = shards.sample(n_rows, target, None if strings else as_text, seed, progress, are_classes)
 

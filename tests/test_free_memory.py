@@ -4,7 +4,7 @@ import psutil
 import pytest
 import torch
 
-from rbf_torch import checks
+from rbf_torch import memory
 
 CPU, MIB = torch.device("cpu"), 2**20
 VERSION_2 = {
@@ -28,11 +28,11 @@ def test_free_memory_is_what_a_container_has_left_without_its_cache(files, tmp_p
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(str(text))
-    monkeypatch.setattr(checks, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(checks, "_OWN_CGROUPS", tmp_path / "own")
-    assert checks.free_memory(CPU) == 30 * MIB
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    assert memory.free_memory(CPU) == 30 * MIB
     (tmp_path / "own").unlink()
-    assert checks.free_memory(CPU) > 100 * MIB
+    assert memory.free_memory(CPU) > 100 * MIB
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce these limits")
@@ -42,7 +42,7 @@ def test_free_memory_is_what_can_be_allocated_under_ulimit(name, counted):
     soft, hard = process.rlimit(resource)
     process.rlimit(resource, (getattr(process.memory_info(), counted) + 200 * MIB, hard))
     try:
-        free = checks.free_memory(CPU)
+        free = memory.free_memory(CPU)
         torch.empty(free - 16 * MIB, dtype=torch.uint8)
     finally:
         process.rlimit(resource, (soft, hard))
