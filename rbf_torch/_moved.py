@@ -13,6 +13,7 @@ MOVED = {
     "tables._prepare": {"PreparedTable": "tables.columns"},
     "tables._reading": {"Reading": "tables.cells"},
     "tables._target": dict.fromkeys(["Classes", "Values"], "tables.columns"),
+    "training._objective": {"Regression": "task", "Classification": "task", "_R2": "_metrics"},
 }
 
 

@@ -160,10 +160,10 @@ class Classification(Task):
         return one_hot[:, -self.out_features :]
 
     def predict(self, outputs: Tensor) -> Tensor:
-        return self.logits(outputs).argmax(-1)
+        return self.class_scores(outputs).argmax(-1)
 
-    def logits(self, outputs: Tensor) -> Tensor:
-        """(..., classes), also from a single output."""
+    def class_scores(self, outputs: Tensor) -> Tensor:
+        """(..., classes), which is what a softmax or a calibration takes."""
         return functional.pad(outputs, (1, 0)) if self.out_features == 1 else outputs
 
     def as_outputs(self, y: Tensor) -> Tensor:
@@ -171,8 +171,8 @@ class Classification(Task):
 
     def loss(self, outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
         if weights is None:
-            return functional.cross_entropy(self.logits(outputs), y.long().flatten())
-        losses = functional.cross_entropy(self.logits(outputs), y.long().flatten(), reduction="none")
+            return functional.cross_entropy(self.class_scores(outputs), y.long().flatten())
+        losses = functional.cross_entropy(self.class_scores(outputs), y.long().flatten(), reduction="none")
         return (losses * weights.to(losses.dtype)).mean()
 
     def newton_step(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -190,7 +190,7 @@ class Classification(Task):
         return _metrics.of_classes(self.n_classes)
 
     def for_metrics(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        return self.logits(outputs).softmax(1), y.long().flatten()
+        return self.class_scores(outputs).softmax(1), y.long().flatten()
 
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Classification)}
