@@ -5,6 +5,7 @@ from rbf_torch.nn._bases import BASES, basis_of
 from rbf_torch.nn._hosts import as_input, undisturbed
 from rbf_torch.nn._initialize import initialize
 from rbf_torch.nn._layer import RBFLayer
+from rbf_torch.nn._model import Model
 from rbf_torch.nn._network import RBFNetwork
 from rbf_torch.nn._row_networks import Interpolant, NearestNeighbors, RowNetwork
 from rbf_torch.nn._similarity_layer import SIMILARITIES, STRING_SIMILARITIES, SimilarityLayer
@@ -17,6 +18,7 @@ __all__ = [
     "STRING_SIMILARITIES",
     "ColumnWarp",
     "Interpolant",
+    "Model",
     "NearestNeighbors",
     "RBFLayer",
     "RBFNetwork",

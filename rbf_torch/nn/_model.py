@@ -1,0 +1,105 @@
+"""The whole fitted model: what the recipe returns, and what the estimators and `TableModel` hold."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rbf_torch.errors import InputError
+from rbf_torch.nn._layer import RBFLayer
+from rbf_torch.nn._network import RBFNetwork
+from rbf_torch.nn._warp import ColumnWarp
+from rbf_torch.task import Task
+
+
+# `fitting.trust` fits these three. A model only applies them.
+class Calibration(Protocol):
+    def logits(self, outputs: Tensor) -> Tensor: ...
+
+
+class Novelty(Protocol):
+    def __call__(self, x: Tensor) -> Tensor: ...
+
+
+class Intervals(Protocol):
+    def half_width(self, level: float) -> float: ...
+
+
+class Model(nn.Module):
+    """From encoded columns x (N, d) to predictions: task.predict(network(warp(x))).
+
+    `forward` gives the network's outputs, with gradients. The other methods give none and work in tiles, and x may
+    be on any device.
+
+    Args:
+        task: Values or classes.
+        warp: Goes in front of the network.
+        calibration: From a classifier's outputs to probabilities. Without it they are the plain softmax.
+        novelty: How far x lies from the training rows.
+        intervals: The errors of values, at rows that the network was not fitted to.
+
+    >>> model = Model(RBFNetwork(RBFLayer(3, 16), 2), Task.named("classification", 2))
+    >>> model.predict(torch.zeros(5, 3)).shape, model.probabilities(torch.zeros(5, 3)).shape
+    (torch.Size([5]), torch.Size([5, 2]))
+    """
+
+    def __init__(
+        self,
+        network: RBFNetwork,
+        task: Task,
+        *,
+        warp: ColumnWarp | None = None,
+        calibration: Calibration | None = None,
+        novelty: Novelty | None = None,
+        intervals: Intervals | None = None,
+    ) -> None:
+        super().__init__()
+        self.network, self.warp, self.task = network, warp, task
+        self.calibration, self.novelty, self.intervals = calibration, novelty, intervals
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x if self.warp is None else self.warp(x))
+
+    def warped(self, x: Tensor) -> Tensor:
+        """What the network takes."""
+        return x if self.warp is None else self.warp.transform(x)
+
+    def outputs(self, x: Tensor) -> Tensor:
+        """(N, out), in the network's dtype."""
+        return self.network.predict(self.warped(x))
+
+    def predict(self, x: Tensor) -> Tensor:
+        """Values (N, out), or class numbers (N,)."""
+        return self.task.predict(self.outputs(x))
+
+    def probabilities(self, x: Tensor) -> Tensor:
+        """(N, classes), in float64."""
+        return self.logits_of(self.outputs(x)).softmax(-1)
+
+    def logits_of(self, outputs: Tensor) -> Tensor:
+        """What the softmax is taken of, in float64."""
+        if self.task.n_classes is None:
+            raise InputError("Probabilities are for classes, and this model predicts values. Use predict.")
+        return outputs.double() if self.calibration is None else self.calibration.logits(outputs)
+
+    def half_width(self, level: float) -> float:
+        """How far to go on each side of a value, to cover about the share `level` of new rows."""
+        if self.task.n_classes is not None:
+            raise InputError("Intervals are for values, and this model predicts classes. Use --probabilities.")
+        if self.intervals is None:
+            raise InputError("This model holds no errors at held-out rows. Fit it again, on at least 10 rows.")
+        return self.intervals.half_width(level)
+
+    @torch.no_grad()
+    def centers(self) -> Tensor:
+        """(M, d) on the CPU: the x at which each unit peaks. A centre beyond the warp's reach is put at its edge."""
+        layer = self.network.layer
+        centers = (layer.mu if isinstance(layer, RBFLayer) else layer.prototypes).detach().cpu().double()
+        if self.warp is None:
+            return centers
+        knots, heights = self.warp.knots.cpu(), self.warp(self.warp.knots.mT).mT.cpu()
+        return torch.from_numpy(np.stack([*map(np.interp, centers.mT.numpy(), heights.numpy(), knots.numpy())], 1))
+
+    def extra_repr(self) -> str:
+        return f"task={self.task.name}"
