@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set, Sized
+from collections.abc import Collection, Sequence, Sized
 from decimal import Decimal
 from typing import Any
 
@@ -245,48 +245,6 @@ def as_weights(sample_weight: Any, shape: tuple[int, ...], *, first_row: int = 0
 def require_some_weight(total: Tensor | float) -> None:
     if not torch.as_tensor(total).gt(0).all():
         raise InputError("sample_weight is 0 for every row. Give some rows a weight above zero.")
-
-
-def is_batches(x: Any) -> bool:
-    """Whether x is an iterable of batches. Arrays, nested lists of numbers and lists of vectors are rows."""
-    is_array = hasattr(x, "__array__") or (hasattr(x, "shape") and hasattr(x, "ndim"))
-    if is_array or not isinstance(x, Iterable) or isinstance(x, str | Mapping | Set):
-        return False
-    return not isinstance(x, Sequence) or len(x) == 0 or is_batch(x[0])
-
-
-def is_batch(item: Any) -> bool:
-    """Whether it is an array of several rows, or a tuple that starts with one."""
-    first = item[0] if isinstance(item, list | tuple) and item else item
-    return len(getattr(first, "shape", ())) >= 2
-
-
-def parts_of_batch(batch: Any) -> tuple[Any, Any, Any]:
-    """x, y and sample_weight, with None for what the batch lacks."""
-    parts = batch if isinstance(batch, list | tuple) else [batch]
-    if not 1 <= len(parts) <= 3:
-        raise InputError(
-            f"Each batch must be an array x, or a tuple (x,), (x, y) or (x, y, sample_weight), not {len(parts)} items."
-        )
-    x, y, sample_weight = (*parts, None, None)[:3]
-    return x, y, sample_weight
-
-
-def require_rereadable(batches: Any, reason: str) -> None:
-    if isinstance(batches, Iterator):
-        raise InputError(
-            f"{reason}, and an iterator can be read once. "
-            "Pass a list, a DataLoader, or any object whose __iter__ starts from the beginning."
-        )
-
-
-def require_same_pass(n_first: int, n_later: int) -> None:
-    """`n_later` is the rows of a whole later pass, or those so far if they are already too many."""
-    if n_later != n_first:
-        raise InputError(
-            f"The batches had {n_first:,} rows in the first pass, and {'more' if n_later > n_first else f'{n_later:,}'}"
-            " in a later one. They are read several times, so __iter__ must start anew and bring the same rows."
-        )
 
 
 def require_device(name: str | torch.device) -> None:

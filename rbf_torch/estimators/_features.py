@@ -9,10 +9,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbf_torch import checks, ops, recipe
+from rbf_torch.data import Rows
 from rbf_torch.errors import warn
 from rbf_torch.estimators import _repeats
 from rbf_torch.estimators._bridge import TorchEstimator, dense, isolated, weighted_rows
-from rbf_torch.fitting import Rows
 
 _DEFAULT_CENTERS = 100
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rbf_torch.fitting import find_copies
+from rbf_torch.data import find_copies
 
 _SPARE_ROWS, _MOST_GROWTH = 2_000, 4  # bound the rows that large weights are spread over
 

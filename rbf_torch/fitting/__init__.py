@@ -3,16 +3,13 @@
 from rbf_torch.fitting._calibration import Calibration, calibrate
 from rbf_torch.fitting._candidates import Score
 from rbf_torch.fitting._contributions import largest_contributions
-from rbf_torch.fitting._copies import find_copies
 from rbf_torch.fitting._intervals import Intervals
 from rbf_torch.fitting._logistic import LogisticFit, fit_logistic, logistic_head
 from rbf_torch.fitting._novelty import Novelty
 from rbf_torch.fitting._options import require_ridge_memory
 from rbf_torch.fitting._refine import Refinement, refine
 from rbf_torch.fitting._ridge import RidgeFit, fit_ridge, left_out_outputs
-from rbf_torch.fitting._row_keys import row_keys
 from rbf_torch.fitting._row_models import interpolant, interpolate, nearest_neighbors, neighbor_gamma, uniform_vote
-from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._select import MOST_CENTERS, Selection, fit_network, select, solved_network
 from rbf_torch.fitting._units import Units
 from rbf_torch.fitting._weighted_means import WeightedNeighbors, WeightedVote
@@ -25,14 +22,12 @@ __all__ = [
     "Novelty",
     "Refinement",
     "RidgeFit",
-    "Rows",
     "Score",
     "Selection",
     "Units",
     "WeightedNeighbors",
     "WeightedVote",
     "calibrate",
-    "find_copies",
     "fit_logistic",
     "fit_network",
     "fit_ridge",
@@ -45,7 +40,6 @@ __all__ = [
     "neighbor_gamma",
     "refine",
     "require_ridge_memory",
-    "row_keys",
     "select",
     "solved_network",
     "uniform_vote",

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from rbf_torch.data import Rows
 from rbf_torch.fitting._iterative import iterative_heads
 from rbf_torch.fitting._options import Options
 from rbf_torch.fitting._ridge import alphas_to_score
-from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._shards import Shard
 from rbf_torch.fitting._units import Units
 from rbf_torch.nn import RBFNetwork

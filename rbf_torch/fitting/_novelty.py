@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, ops
+from rbf_torch.data import Rows
 from rbf_torch.errors import InputError
-from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._units import Units
 
 _LANDMARKS = 128

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, ops
+from rbf_torch.data import Rows
 from rbf_torch.errors import InputError
 from rbf_torch.fitting._ridge import alphas_to_score, cross_validated_alpha, fit_ridge, set_head
-from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._streams import in_float64
 from rbf_torch.nn import RBFLayer, RBFNetwork, RowNetwork
 from rbf_torch.solvers import NormalEquations, require_memory

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from rbf_torch import checks, distributed, ops
+from rbf_torch.data import Rows
 from rbf_torch.errors import warn
 from rbf_torch.fitting._iterative import Heads, iterative_heads
 from rbf_torch.fitting._kernel_penalty import center_kernel, full_kernel_path, kernel_sign
 from rbf_torch.fitting._options import Options, as_alphas
-from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._shards import Shard, require_same
 from rbf_torch.fitting._streams import BehindBackbone, as_batches, doubt_of_rounding, in_float64
 from rbf_torch.nn import RBFLayer, RBFNetwork

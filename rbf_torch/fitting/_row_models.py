@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, ops
+from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.errors import InputError, warn
-from rbf_torch.fitting._rows import Rows, checked_rows
+from rbf_torch.fitting._checked_rows import checked_rows
 from rbf_torch.fitting._streams import warn_of_rounding
 from rbf_torch.fitting._width import TOLERATED_MISS, best_solution
 from rbf_torch.nn import Interpolant, NearestNeighbors, RBFLayer, RowNetwork, basis_of, starting_gamma
@@ -185,7 +186,7 @@ def neighbor_gamma(x: Tensor) -> float:
 
 def _merged(x: Tensor, y: Tensor, weights: Tensor) -> Rows:
     """The distinct rows in their order, with mean targets and summed weights."""
-    first = ops.distinct_rows(x, len(x))
+    first = distinct_rows(x, len(x))
     if len(first) == len(x):
         return Rows(x, y, weights)
     labels = ops.nearest_rows(x, x[first], 1)[1][:, 0]

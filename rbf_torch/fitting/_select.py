@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, ops
+from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting._candidates import Score, Validation
+from rbf_torch.fitting._checked_rows import checked_rows
 from rbf_torch.fitting._options import LOOSE_TOL, Options, require_ridge_memory
 from rbf_torch.fitting._ridge import RidgeFit, ridge_head
-from rbf_torch.fitting._rows import Rows, checked_rows
 from rbf_torch.fitting._units import Units
 from rbf_torch.nn import RBFNetwork
 from rbf_torch.solvers import Job
@@ -201,7 +202,7 @@ def _sizes(n_centers: Any, max_centers: int, rows: Rows, alpha: Any, penalty: st
     largest = len(rows) if "all" in asked else min(max(counts), len(rows))
     require_ridge_memory(largest, rows.y.shape[1], rows.x.device, len(rows), alpha, penalty)
 
-    distinct = len(ops.distinct_rows(rows.x, max(counts, default=1)))
+    distinct = len(distinct_rows(rows.x, max(counts, default=1)))
     if n_centers is not None and distinct < max(counts, default=0):
         warn(
             f"{max(counts):,} centres were asked for, but {distinct:,} distinct rows allow no more than that.", depth=2

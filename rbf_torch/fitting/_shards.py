@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rbf_torch import distributed, ops
+from rbf_torch import distributed
+from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.errors import InputError
-from rbf_torch.fitting._rows import Rows
 from rbf_torch.fitting._streams import Batches, checked_batches, tile_activations
 from rbf_torch.nn import RBFLayer, RBFNetwork
 
@@ -46,7 +46,7 @@ class Shard:
         if not is_held or self.n_rows > _MOST_ROWS_TO_SEARCH or not isinstance(network.layer, RBFLayer):
             return self
         (rows,) = self.batches(network)
-        if most_distinct and len(ops.distinct_rows(rows.x, most_distinct)) == most_distinct:
+        if most_distinct and len(distinct_rows(rows.x, most_distinct)) == most_distinct:
             return self
         weights = None if rows.weights is None else rows.weights.to(rows.x.device)
         rows = Rows(rows.x, rows.y.to(rows.x.device), weights)

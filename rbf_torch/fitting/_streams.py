@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from rbf_torch import checks, ops
+from rbf_torch.data import Rows
 from rbf_torch.errors import InputError, warn
-from rbf_torch.fitting._rows import Rows
 from rbf_torch.nn import RBFLayer, RBFNetwork, SimilarityLayer, as_input, undisturbed
 
 Batches = Iterable[Sequence[Any]]

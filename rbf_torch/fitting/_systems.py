@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, distributed, ops
+from rbf_torch.data import Rows, require_same_pass, row_keys
 from rbf_torch.errors import InputError
 from rbf_torch.fitting._kernel_penalty import asymmetry_error
 from rbf_torch.fitting._products import Products, is_definite, taken
-from rbf_torch.fitting._row_keys import row_keys, shares, signs
-from rbf_torch.fitting._rows import Rows
+from rbf_torch.fitting._row_keys import shares, signs
 from rbf_torch.fitting._shards import Shard
 from rbf_torch.nn import RBFLayer, RBFNetwork
 from rbf_torch.solvers import (
@@ -118,7 +118,7 @@ class NormalForm:
             n_rows = self._shard.n_rows
             for rows in self._shard.batches(self._network):
                 sums += self._products.normal(rows.x, rows.weights, vectors, self._z_mean, rough)
-            checks.require_same_pass(n_rows, self._shard.n_rows)
+            require_same_pass(n_rows, self._shard.n_rows)
         return distributed.summed(sums, self._shard.group)
 
     def solver(self, product: Product) -> Solver:

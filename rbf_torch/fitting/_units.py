@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, ops
+from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.errors import InputError
-from rbf_torch.fitting._rows import Rows
 from rbf_torch.nn import BASES, SIMILARITIES, STRING_SIMILARITIES, RBFLayer, SimilarityLayer, basis_of, starting_gamma
 from rbf_torch.solvers import kmedoids, quick_centers
 
@@ -56,7 +56,7 @@ class Units:
         """k-means centres, which go on from `start` if that has as many, or medoids, or else all the distinct rows."""
         if isinstance(size, str):
             return rows.x
-        distinct = ops.distinct_rows(rows.x, max(size + 1, len(rows) * self.takes_strings))
+        distinct = distinct_rows(rows.x, max(size + 1, len(rows) * self.takes_strings))
         if len(distinct) <= size:
             return rows.x[distinct]
         if self.takes_strings:

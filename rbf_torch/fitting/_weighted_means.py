@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rbf_torch.fitting._rows import Rows
+from rbf_torch.data import Rows
 from rbf_torch.nn import NearestNeighbors, RBFLayer, RowNetwork
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rbf_torch import ops
-from rbf_torch.fitting._rows import Rows
+from rbf_torch.data import Rows
 from rbf_torch.nn import Interpolant, RBFLayer, basis_of, starting_gamma
 from rbf_torch.solvers import BorderedSystem
 

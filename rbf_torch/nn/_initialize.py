@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, RandomSampler
 
 from rbf_torch import checks, ops
+from rbf_torch.data import distinct_rows, is_batches, require_rereadable, sample_size
 from rbf_torch.errors import InputError, warn
 from rbf_torch.nn._hosts import as_input, undisturbed
 from rbf_torch.nn._layer import RBFLayer
 from rbf_torch.nn._row_networks import RowNetwork
-from rbf_torch.solvers import sample_size
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -62,7 +62,7 @@ def initialize(
         checks.require_choice("centers", centers, ["kmeans", "random"])
     if batch_size is not None:
         checks.require_count("batch_size", batch_size)
-    checks.require_rereadable(x, "x is read once for each layer")
+    require_rereadable(x, "x is read once for each layer")
     fitted = {module.layer for module in model.modules() if isinstance(module, RowNetwork)}
     waiting = {
         module: repr(name or "model")
@@ -136,7 +136,7 @@ def _as_much_as_needed(parts: Iterator[Tensor], x: Any, n_centers: int) -> Tenso
         kept.append(part)
         if sum(map(len, kept)) >= enough:
             kept = [torch.cat(kept)]
-            if len(ops.distinct_rows(kept[0], n_centers)) == n_centers:
+            if len(distinct_rows(kept[0], n_centers)) == n_centers:
                 break
             enough = 2 * len(kept[0])
     return kept[0] if len(kept) == 1 else torch.cat(kept)
@@ -156,7 +156,7 @@ def _up_to_an_end(parts: Iterator[Tensor]) -> Iterator[Tensor]:
 
 
 def _is_source(x: Any) -> bool:
-    return not isinstance(x, tuple) and checks.is_batches(x)
+    return not isinstance(x, tuple) and is_batches(x)
 
 
 def _calls(x: Any, batch_size: int | None, widest: int, generator: torch.Generator | None) -> Iterator[tuple[Any, ...]]:

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from rbf_torch import checks, distributed, ops
+from rbf_torch.data import Blocks, Rows, draw_sample, is_batches, sample_size
 from rbf_torch.errors import InputError
 from rbf_torch.nn._bases import BASES, basis_of
 from rbf_torch.nn._spread import Spread, starting_gamma
-from rbf_torch.solvers import RowSource, draw_sample, quick_centers, random_centers, sample_size
+from rbf_torch.solvers import quick_centers, random_centers
 
 # For each layout, whether γ varies over centres and over features.
 _WIDTHS = {"shared": (False, False), "center": (True, False), "feature": (False, True), "center_feature": (True, True)}
@@ -137,7 +138,7 @@ class RBFLayer(nn.Module):
             group: A `torch.distributed` process group whose ranks each call this with their own rows, perhaps none.
                 All get the same centres and widths. None is this process alone.
         """
-        if group is not None or checks.is_batches(x):
+        if group is not None or is_batches(x):
             return self._initialize_in_one_pass(x, centers, gamma, generator, group)
         x = checks.as_rows("x", self.require_width(checks.as_tensor("x", x)).reshape(-1, self.in_features))
         with ops.without_autocast(x.device):
@@ -217,7 +218,7 @@ class RBFLayer(nn.Module):
         self, x: Any, centers: str | Tensor, gamma: Any, generator: torch.Generator | None, group: distributed.Group
     ) -> Self:
         with distributed.together(group):  # before the pass, which may be long
-            source = RowSource(x, width=self.in_features)
+            source = Blocks(x, width=self.in_features)
             if isinstance(centers, str):
                 checks.require_choice("centers", centers, ["kmeans", "random"])
             else:
@@ -229,12 +230,12 @@ class RBFLayer(nn.Module):
         )
         nothing = spread = Spread(0.0, torch.empty(0), 0.0)
 
-        def measured_blocks() -> Iterator[tuple[Tensor, Tensor | None]]:
+        def measured_blocks() -> Iterator[Rows]:
             nonlocal spread
-            for rows, weights in source:
-                with ops.without_autocast(rows.device):
-                    spread += Spread.of(self._projected(rows), weights)
-                yield rows, weights
+            for rows in source:
+                with ops.without_autocast(rows.x.device):
+                    spread += Spread.of(self._projected(rows.x), rows.weights)
+                yield rows
 
         sample = draw_sample(measured_blocks(), sample_size(self.n_centers), self.n_centers, generator, group)
         spread = sum(distributed.gathered(spread, group), nothing)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from rbf_torch import checks, ops
+from rbf_torch.data import is_batch, is_batches, parse_batch
 from rbf_torch.errors import InputError
 from rbf_torch.nn._layer import RBFLayer
 from rbf_torch.nn._similarity_layer import STRING_SIMILARITIES, SimilarityLayer, takes_vectors
@@ -59,14 +60,14 @@ class RBFNetwork(nn.Module):
         if isinstance(self.layer, SimilarityLayer):
             x, are_batches = _peeked(self.layer, x)
         else:
-            are_batches = checks.is_batches(x)
+            are_batches = is_batches(x)
         return self._predict_batches(x, fused) if are_batches else self._predict(x, fused)
 
     def _predict_batches(self, batches: Iterable[Any], fused: bool | None) -> Tensor:
         parts = []
         for batch in batches:
             is_strings = isinstance(batch, list | tuple) and all(isinstance(item, str) for item in batch)
-            x = batch if is_strings else checks.parts_of_batch(batch)[0]
+            x = batch if is_strings else parse_batch(batch)[0]
             if isinstance(self.layer, RBFLayer) and (x := checks.as_tensor("x", x)).ndim < 2 and x.numel():
                 raise InputError(f"Each batch's x must have shape (rows, columns), not {tuple(x.shape)}. Pass x[None].")
             if checks.count_rows(x) != 0:
@@ -129,4 +130,4 @@ def _peeked(layer: SimilarityLayer, x: Any) -> tuple[Any, bool]:
     x = itertools.chain(first, items) if isinstance(x, Iterator) or not hasattr(x, "__len__") else x
     if layer.name in STRING_SIMILARITIES:
         return x, any(isinstance(item, list | tuple) for item in first)
-    return x, any(map(checks.is_batch, first))
+    return x, any(map(is_batch, first))

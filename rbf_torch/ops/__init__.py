@@ -10,7 +10,7 @@ from rbf_torch.ops._nearest import largest_products
 from rbf_torch.ops._neighbors import nearest_rows
 from rbf_torch.ops._normal_product import gaussian_normal_product
 from rbf_torch.ops._products import inner_products
-from rbf_torch.ops._rows import distinct_rows, sum_by_label
+from rbf_torch.ops._rows import sum_by_label
 from rbf_torch.ops._sampling import draw, permutation, seeded, uniform
 from rbf_torch.ops._strings import code_points, strings_of
 from rbf_torch.ops._tiles import row_tiles
@@ -20,7 +20,6 @@ __all__ = [
     "cholesky_",
     "cholesky_solved",
     "code_points",
-    "distinct_rows",
     "draw",
     "gaussian",
     "gaussian_normal_product",

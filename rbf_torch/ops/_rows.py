@@ -1,4 +1,4 @@
-"""Grouping rows, by label or by value."""
+"""Sums of rows by label."""
 
 import torch
 from torch import Tensor
@@ -25,21 +25,3 @@ def sum_by_label(values: Tensor, labels: Tensor, k: int, weights: Tensor | None 
         else:
             sums.index_add_(0, slots, terms)
     return sums.view(batch, n_labellings, k, width)
-
-
-def distinct_rows(x: Tensor, limit: int, among: Tensor | None = None) -> Tensor:
-    """Indices of the first `limit` distinct rows of x (N, d), or of all of them if there are fewer.
-
-    It stops as soon as it has enough. `among` gives the rows to look at, in order.
-    """
-    order = torch.arange(len(x), device=x.device) if among is None else among
-    first_seen: dict[bytes, int] = {}
-    step = max(limit, 1024)
-    for start in range(0, len(order), step):
-        chunk = order[start : start + step]
-        rows = (x[chunk] + 0.0).cpu().numpy()  # adding 0 turns -0 into +0
-        for index, row in zip(chunk.tolist(), rows, strict=True):
-            first_seen.setdefault(row.tobytes(), index)
-        if len(first_seen) >= limit:
-            break
-    return torch.tensor(list(first_seen.values())[:limit], dtype=torch.int64, device=x.device)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import torch
 
-from rbf_torch import ops
-from rbf_torch.fitting import Rows, Score, Selection, select
+from rbf_torch.data import Rows, distinct_rows
+from rbf_torch.fitting import Score, Selection, select
 from rbf_torch.recipe._plans import Model, Ridge
 from rbf_torch.recipe._settings import Settings
 
@@ -18,7 +18,7 @@ def choose_ridge(
     chosen = select(
         rows.x,
         rows.y,
-        n_centers=len(ops.distinct_rows(rows.x, size)) if isinstance(size, int) else size,
+        n_centers=len(distinct_rows(rows.x, size)) if isinstance(size, int) else size,
         gamma=settings.gamma,
         alpha="auto" if settings.method == "logistic" else settings.alpha,
         task="classification" if classify else "regression",
@@ -32,7 +32,7 @@ def choose_ridge(
         progress=progress,
     )
     if size is None:
-        every_row_won = len(ops.distinct_rows(rows.x, chosen.n_centers + 1)) == chosen.n_centers
+        every_row_won = len(distinct_rows(rows.x, chosen.n_centers + 1)) == chosen.n_centers
         size = settings.search_limit if every_row_won else chosen.n_centers
     return Ridge(n_centers=size, gamma=chosen.gamma, alpha=chosen.alpha, units=settings.units), chosen
 

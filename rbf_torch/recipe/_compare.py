@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, ops
+from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.errors import InputError
-from rbf_torch.fitting import Rows, Units, fit_ridge, refine, select
+from rbf_torch.fitting import Units, fit_ridge, refine, select
 from rbf_torch.nn import RBFLayer, RBFNetwork, starting_gamma
 from rbf_torch.recipe._fit import as_rows
 from rbf_torch.recipe._settings import Settings
@@ -64,7 +65,7 @@ def compare(
 
 def _outcomes(rows: Rows, classify: bool, settings: Settings, sizes: Sequence[int], n_seeds: int) -> Iterator[Outcome]:
     training, test = rows.split(rows.n_groups // 5, classify, ops.seeded(settings.seed))
-    distinct = len(ops.distinct_rows(training.x, max(sizes)))
+    distinct = len(distinct_rows(training.x, max(sizes)))
     # Ridge can gain a little from wider units still, with a huge β that no descent would reach.
     gammas = [starting_gamma(training.x) * 2**power for power in range(8)]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from rbf_torch.fitting import Rows, row_keys
+from rbf_torch.data import Rows, row_keys
 
 Batches = Iterable[tuple[Tensor, Tensor]]
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, ops
+from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.errors import InputError, warn
-from rbf_torch.fitting import Calibration, Rows, Score, Selection, calibrate, left_out_outputs
+from rbf_torch.fitting import Calibration, Score, Selection, calibrate, left_out_outputs
 from rbf_torch.nn import ColumnWarp, RBFNetwork
 from rbf_torch.recipe._closed_form import choose_ridge, refit_ridge
 from rbf_torch.recipe._copies import Copies
@@ -132,7 +133,7 @@ class _Job:
     def _suffice(self, rows: Rows) -> bool:
         """A model that needs nearly all rows goes without validation, and any refusal then speaks of them all."""
         fewest = self.settings.fewest_distinct_rows(rows.x.shape[1])
-        return fewest <= len(rows) and len(ops.distinct_rows(rows.x, fewest)) == fewest
+        return fewest <= len(rows) and len(distinct_rows(rows.x, fewest)) == fewest
 
     def _ridge_alone(self) -> Fit:
         plan, chosen = self._chosen_ridge(self.fitted)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rbf_torch.fitting import Rows
+from rbf_torch.data import Rows
 from rbf_torch.solvers import NormalEquations
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from rbf_torch import ops
+from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.fitting import (
-    Rows,
     Units,
     WeightedNeighbors,
     WeightedVote,
@@ -239,7 +239,7 @@ class Gradient:
         module = RBFModule(
             x.shape[1],
             rows.y.shape[1],
-            self.n_centers if isinstance(self.n_centers, str) else len(ops.distinct_rows(warped, self.n_centers)),
+            self.n_centers if isinstance(self.n_centers, str) else len(distinct_rows(warped, self.n_centers)),
             task="classification" if self.classify else "regression",
             gamma=self.gamma,
             width_spread=self.width_spread,

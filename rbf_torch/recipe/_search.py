@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from rbf_torch.fitting import Rows
+from rbf_torch.data import Rows
 from rbf_torch.recipe._plans import Model, Plan
 
 _FEWEST_VALIDATION_ROWS, _MOST_VALIDATION_ROWS = 1_000, 20_000

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from rbf_torch.fitting import Rows
+from rbf_torch.data import Rows
 from rbf_torch.recipe._plans import Gradient, Hybrid, Plan
 from rbf_torch.recipe._search import Search
 from rbf_torch.recipe._settings import Settings

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 
-from rbf_torch.fitting import Rows, neighbor_gamma
+from rbf_torch.data import Rows
+from rbf_torch.fitting import neighbor_gamma
 from rbf_torch.recipe._plans import Interpolation, Logistic, Neighbors, Plan, Ridge, Vote
 from rbf_torch.recipe._search import Search
 from rbf_torch.recipe._settings import Settings

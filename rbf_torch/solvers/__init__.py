@@ -17,8 +17,6 @@ from rbf_torch.solvers._preconditioners import (
 )
 from rbf_torch.solvers._ridge import NormalEquations, RidgePath
 from rbf_torch.solvers._saddle import SaddlePoint
-from rbf_torch.solvers._sample import draw_sample, sample_size
-from rbf_torch.solvers._source import RowSource
 from rbf_torch.solvers._stepping import RidgeSystem, Solver
 
 __all__ = [
@@ -37,19 +35,16 @@ __all__ = [
     "Preconditioner",
     "RidgePath",
     "RidgeSystem",
-    "RowSource",
     "SaddlePoint",
     "Solver",
     "Square",
     "WithConstant",
-    "draw_sample",
     "kmeans",
     "kmedoids",
     "pivoted_cholesky",
     "quick_centers",
     "random_centers",
     "require_memory",
-    "sample_size",
     "solve_iteratively",
     "systems_that_fit",
 ]

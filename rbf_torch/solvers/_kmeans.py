@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, distributed, ops
+from rbf_torch.data import Blocks, distinct_rows, draw_sample, is_batches, require_rereadable, sample_size
 from rbf_torch.errors import InputError
 from rbf_torch.solvers._kmeans_memory import require_room_for_labels, require_room_to_cluster
 from rbf_torch.solvers._lloyd import Assignment, exact_errors, lloyd
 from rbf_torch.solvers._merging import merge_and_reseed
 from rbf_torch.solvers._passes import Passes
-from rbf_torch.solvers._sample import draw_sample, sample_size
 from rbf_torch.solvers._seeding import STARTS
-from rbf_torch.solvers._source import RowSource
 from rbf_torch.solvers._spaces import Distance, Space, make_space
 from rbf_torch.solvers._subspace import principal_axes
 
@@ -115,13 +114,13 @@ def kmeans(
     tensor([0, 0, 1, 1])
     """
     settings = _Settings(k, init, n_init, max_iter, checks.as_number("tol", tol), distance, merge_rounds, fused)
-    if group is None and not checks.is_batches(x):
+    if group is None and not is_batches(x):
         settings.check()
         return _in_memory(x, sample_weight, settings, generator)
     with distributed.together(group):
         settings.check()
-        checks.require_rereadable(x, "k-means reads the batches once for each step")
-        source = RowSource(x, sample_weight)
+        require_rereadable(x, "k-means reads the batches once for each step")
+        source = Blocks(x, sample_weight)
     distributed.require_same(settings.described(), group)
     return _in_passes(source, settings, generator, group)
 
@@ -165,7 +164,7 @@ def _in_memory(x: Any, sample_weight: Any, settings: _Settings, generator: torch
 
 
 def _in_passes(
-    source: RowSource, settings: _Settings, generator: torch.Generator | None, group: distributed.Group
+    source: Blocks, settings: _Settings, generator: torch.Generator | None, group: distributed.Group
 ) -> Clustering:
     k, distance = settings.k, settings.distance
     starts_on_sample = isinstance(settings.init, str) or settings.merge_rounds > 0
@@ -225,11 +224,11 @@ def quick_centers(
     enough = sample_size(k)
     if len(x) > enough:
         sample = ops.permutation(len(x), x.device, generator)[:enough]
-        if len(ops.distinct_rows(x, k, sample)) == k:
+        if len(distinct_rows(x, k, sample)) == k:
             x, sample_weight = x[sample], None if sample_weight is None else sample_weight[sample]
     quick = partial(kmeans, k=k, max_iter=10, tol=0.03, sample_weight=sample_weight, generator=generator)
     axes = principal_axes(x, generator) if min(k, x.shape[1]) >= _WORTH_PROJECTING and len(x) >= 8 * k else None
-    if axes is None or len(ops.distinct_rows(projected := axes.project(x), k)) < k:
+    if axes is None or len(distinct_rows(projected := axes.project(x), k)) < k:
         return quick(x, init=init).centers
     clustering = quick(projected, init=init if isinstance(init, str) else axes.project(init.to(x)))
     labels, weights = (
@@ -246,7 +245,7 @@ def quick_centers(
 def random_centers(x: Tensor, k: int, generator: torch.Generator | None = None) -> Tensor:
     """k distinct rows of x (N, d)."""
     _require_distinct_rows(x[None], None, k)
-    return x[ops.distinct_rows(x, k, ops.permutation(len(x), x.device, generator))]
+    return x[distinct_rows(x, k, ops.permutation(len(x), x.device, generator))]
 
 
 def _descend(
@@ -282,7 +281,7 @@ def _as_data_sets(x: Tensor, sample_weight: Tensor | None) -> tuple[Tensor, Tens
 
 def _require_distinct_rows(data_sets: Tensor, weights: Tensor | None, k: int) -> None:
     for index in range(len(data_sets)):
-        found = len(ops.distinct_rows(data_sets[index], k, None if weights is None else weights[index].nonzero()[:, 0]))
+        found = len(distinct_rows(data_sets[index], k, None if weights is None else weights[index].nonzero()[:, 0]))
         if found < k:
             name = "x" if len(data_sets) == 1 else f"data set {index} of x"
             counted = "distinct rows" if weights is None else "distinct rows of positive weight"

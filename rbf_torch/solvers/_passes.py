@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from rbf_torch import distributed, ops
+from rbf_torch.data import Blocks
 from rbf_torch.solvers._lloyd import Assignment, assign, cluster_weights, exact_errors, winnable_errors
-from rbf_torch.solvers._source import RowSource
 from rbf_torch.solvers._spaces import Space
 
 
@@ -37,7 +37,7 @@ class Passes:
     """The rows of a source that has been read once, in the coordinates of a space that all ranks share."""
 
     def __init__(
-        self, source: RowSource, space: Space, generator: torch.Generator | None, group: distributed.Group
+        self, source: Blocks, space: Space, generator: torch.Generator | None, group: distributed.Group
     ) -> None:
         self._source, self._space, self._generator, self._group = source, space, generator, group
         self._device, self._wide = space.points.device, ops.wide_dtype(space.points.device)
@@ -58,8 +58,8 @@ class Passes:
         return state, history
 
     def _assigned(self, centers: Tensor) -> Iterator[tuple[Space, Assignment]]:
-        for rows, weights in self._source:
-            rows = rows.to(centers.dtype)
+        for block in self._source:
+            rows, weights = block.x.to(centers.dtype), block.weights
             space = self._space.over(rows[None], None if weights is None else weights[None].to(rows))
             yield space, assign(space, centers)
 

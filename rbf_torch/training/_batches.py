@@ -10,8 +10,8 @@ from lightning import LightningDataModule
 from torch import Tensor
 
 from rbf_torch import checks, ops
+from rbf_torch.data import find_copies
 from rbf_torch.errors import InputError
-from rbf_torch.fitting import find_copies
 
 
 class TensorBatches:

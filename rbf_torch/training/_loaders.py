@@ -10,7 +10,8 @@ from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, SequentialSampler
 
-from rbf_torch import checks, distributed
+from rbf_torch import distributed
+from rbf_torch.data import is_batch, require_rereadable
 from rbf_torch.errors import InputError, warn
 from rbf_torch.training._batches import TensorBatches
 from rbf_torch.training._streamed import CountedBatches, StreamedBatches
@@ -57,9 +58,9 @@ def for_training(loader: Any, trainer: Trainer, *, may_mix: bool, is_read_ahead:
     group = group_of(trainer)
     with distributed.together(group):
         if is_read_ahead:
-            checks.require_rereadable(loader, "The training batches are read once before training")
+            require_rereadable(loader, "The training batches are read once before training")
         elif _is_run_in_epochs(trainer) and trainer.max_epochs != 1:
-            checks.require_rereadable(loader, "The training batches are read once in each epoch")
+            require_rereadable(loader, "The training batches are read once in each epoch")
     is_ours, is_opaque, is_dealt, lengths = _of_ranks(
         group,
         isinstance(loader, StreamedBatches),
@@ -169,7 +170,7 @@ def _is_run_in_epochs(trainer: Trainer) -> bool:
 def _is_opaque(loader: Any) -> bool:
     """Several loaders, or one that reading ahead would disturb. A list of batches is one loader."""
     if isinstance(loader, list | tuple) and len(loader):
-        return not (isinstance(loader[0], list | tuple) and checks.is_batch(loader[0]))
+        return not (isinstance(loader[0], list | tuple) and is_batch(loader[0]))
     is_one = isinstance(loader, Iterable) and not isinstance(loader, Mapping | CombinedLoader)
     return not is_one or isinstance(loader, Iterator) or hasattr(loader, "state_dict")
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from rbf_torch import memory
+from rbf_torch.data import sample_size
 from rbf_torch.nn import basis_of
-from rbf_torch.solvers import sample_size
 
 Settings = Mapping[str, Any]  # an RBFModule's
 

@@ -14,10 +14,10 @@ from torch.nn.utils import prune
 from torchmetrics import MetricCollection
 
 from rbf_torch import checks, distributed, ops
+from rbf_torch.data import sample_size
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
-from rbf_torch.solvers import sample_size
 from rbf_torch.task import TASKS
 from rbf_torch.training._callbacks import is_finding_rate, renew_copies, require_statistics_kept
 from rbf_torch.training._loaders import for_scoring, for_training, group_of, intercept

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from rbf_torch import checks, distributed
+from rbf_torch.data import require_rereadable
 from rbf_torch.errors import InputError
 from rbf_torch.training._batches import TensorBatches
 from rbf_torch.training._loaders import group_of
@@ -69,7 +70,7 @@ def count_rows(trainer: Trainer) -> int:
         return round(loader.n_rows * trainer.num_training_batches / len(loader))
     if math.isinf(trainer.num_training_batches):
         raise InputError("alpha needs the number of rows. Give the data loader a length, or set limit_train_batches.")
-    checks.require_rereadable(loader, "The training batches are read once before training")
+    require_rereadable(loader, "The training batches are read once before training")
     n_rows = sum(len(unpacked(batch)[0]) for batch in itertools.islice(loader, int(trainer.num_training_batches)))
     _rewind(loader)
     return sum(distributed.gathered(n_rows, group_of(trainer)))
@@ -78,7 +79,7 @@ def count_rows(trainer: Trainer) -> int:
 def _first_batches(trainer: Trainer, most: int) -> Iterator[Any]:
     """Of a loader that shuffles, or whose order was found to be as good as random."""
     loader, n_rows = trainer.train_dataloader, 0
-    checks.require_rereadable(loader, "The training batches are read once before training")
+    require_rereadable(loader, "The training batches are read once before training")
     if isinstance(loader, TensorBatches):
         most = min(most, loader.n_rows)
     for batch in [] if loader is None else loader:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, distributed, ops
+from rbf_torch.data import require_rereadable, require_same_pass
 from rbf_torch.errors import InputError
 from rbf_torch.training._shuffle import Folder, as_bytes, from_bytes, recut, require_disk, shuffled
 from rbf_torch.training._survey import Batch, Layout, Survey, layout_of, tensor_batches
@@ -55,7 +56,7 @@ class StreamedBatches:
         buffer_bytes: int = 2**26,
         folder: Folder = None,
     ) -> None:
-        checks.require_rereadable(source, "The batches are read once in each epoch")
+        require_rereadable(source, "The batches are read once in each epoch")
         if hasattr(source, "shape") or not isinstance(source, Iterable):
             raise InputError("source must be an iterable of batches (x, y). For tensors, use TensorBatches(x, y).")
         if batch_size is not None:
@@ -136,7 +137,7 @@ class StreamedBatches:
             if layout_of(batch) != self._plan.layout:
                 raise InputError("The batches' rows changed in shape or dtype after the first pass. Keep one form.")
             yield as_bytes(batch)
-        checks.require_same_pass(n_rows, seen)
+        require_same_pass(n_rows, seen)
 
     def _weighted(self, rows: Tensor) -> Batch:
         """DDP takes the mean of the ranks' mean losses. With these weights, that is the mean over all their rows."""

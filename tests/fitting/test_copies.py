@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from rbf_torch import InputError, Novelty, RBFLayer, RBFNetwork, fit_ridge, ops, select
-from rbf_torch.fitting import Rows, find_copies
+from rbf_torch.data import Rows, find_copies
 
 
 @pytest.fixture

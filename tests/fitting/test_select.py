@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
 from rbf_torch import InputError, RBFWarning, select
-from rbf_torch.fitting import Rows
+from rbf_torch.data import Rows
 
 
 def wave(n_rows, device, frequency=2.0):

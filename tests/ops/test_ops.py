@@ -8,6 +8,7 @@ from oracles import array, seeded
 from torch.testing import assert_close
 
 from rbf_torch import ops
+from rbf_torch.data import distinct_rows
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
@@ -59,8 +60,8 @@ def test_draws_follow_the_weights(device):
 
 def test_distinct_rows_take_minus_zero_as_zero(device):
     x = torch.tensor([[0.0, 1.0], [-0.0, 1.0], [1.0, 0.0], [0.0, 1.0], [2.0, 2.0]], device=device)
-    assert ops.distinct_rows(x, 9).tolist() == [0, 2, 4]
-    assert ops.distinct_rows(x, 2).tolist() == [0, 2]
+    assert distinct_rows(x, 9).tolist() == [0, 2, 4]
+    assert distinct_rows(x, 2).tolist() == [0, 2]
 
 
 @pytest.mark.parametrize("gamma_shape", [(1, 1), (5, 1), (1, 3), (5, 3)])

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 from rbf_torch import InputError, kmeans
-from rbf_torch.solvers import RowSource, draw_sample
+from rbf_torch.data import Blocks, draw_sample
 
 X = torch.randn(400, 3, generator=seeded(), dtype=torch.float64)
 
@@ -98,7 +98,7 @@ def test_a_sorted_source_gets_a_centre_in_every_cluster(small_sample):
 
 def test_the_sample_is_uniform_and_leaves_out_rows_of_no_weight(small_tiles):
     x = torch.arange(20_000.0)[:, None]
-    sample = draw_sample(RowSource(Source(x, x, x[:, 0] % 2, batch_size=999)), 2000, 1, seeded(), None)
+    sample = draw_sample(Blocks(Source(x, x, x[:, 0] % 2, batch_size=999)), 2000, 1, seeded(), None)
     assert len(sample.rows.unique()) == 2000
     assert (sample.rows % 2 == 1).all()
     assert sample.rows.histc(10, 0, 20_000).tolist() == pytest.approx([200] * 10, abs=50)

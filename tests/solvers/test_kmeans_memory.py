@@ -11,7 +11,7 @@ X = torch.randn(3000, 200, generator=torch.Generator().manual_seed(0))
 
 @pytest.fixture
 def free(monkeypatch):
-    monkeypatch.setattr("rbf_torch.checks._NEVER_REFUSED", 0)
+    monkeypatch.setattr("rbf_torch.memory._SMALL_ESTIMATE", 0)
     return lambda n_bytes: monkeypatch.setattr("rbf_torch.memory.free_memory", lambda device: n_bytes)
 
 

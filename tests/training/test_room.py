@@ -24,7 +24,7 @@ LOADERS = {
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    monkeypatch.setattr("rbf_torch.checks._NEVER_REFUSED", 0)
+    monkeypatch.setattr("rbf_torch.memory._SMALL_ESTIMATE", 0)
     monkeypatch.setattr("rbf_torch.memory.free_memory", lambda device: 2**18)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbf_torch.fitting._near_rows import equal_labels, near_labels
+from rbf_torch.data._near_rows import equal_labels, near_labels
 
 # In interquartile ranges. The second is less, or a precise second measurement of y would pass for a copy.
 _ROUNDING_OF_X, _ROUNDING_OF_PAIRS = 2**-5, 2**-7

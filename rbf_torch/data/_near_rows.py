@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from rbf_torch import ops
-from rbf_torch.fitting._row_keys import row_keys
+from rbf_torch.data._equal_rows import row_keys
 
 _ROWS_FOR_SCALES = 1024
 _MOST_COLUMNS = 16  # more are projected, which keeps distances well enough

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, distributed, memory, ops
+from rbf_torch.data._equal_rows import distinct_rows
+from rbf_torch.data._rows import Rows
 from rbf_torch.errors import InputError
-from rbf_torch.solvers._source import Block
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def sample_size(k: int) -> int:
 
 
 def draw_sample(
-    blocks: Iterable[Block],
+    blocks: Iterable[Rows],
     size: int,
     n_distinct: int,
     generator: torch.Generator | None,
@@ -39,14 +40,15 @@ def draw_sample(
     """
 
     def distinct_of(rows: Tensor) -> Tensor:
-        return rows[ops.distinct_rows(rows[:, :-1] if identity is None else identity(rows[:, :-1]), n_distinct)]
+        return rows[distinct_rows(rows[:, :-1] if identity is None else identity(rows[:, :-1]), n_distinct)]
 
     with distributed.together(group):
         state = (torch.default_generator if generator is None else generator).clone_state()
         seed = int(torch.randint(2**62, (), generator=state, device=state.device))
         reservoir = _Reservoir(size, ops.seeded(seed, distributed.rank_in(group)))
         distinct, n_rows, row_bytes, is_weighted = None, 0, 0, False
-        for rows, weights in blocks:
+        for block in blocks:
+            rows, weights = block.x, block.weights
             n_rows, is_weighted = n_rows + len(rows), is_weighted or weights is not None
             # The weight travels as a last column.
             rows = torch.cat([rows, (rows.new_ones(len(rows)) if weights is None else weights)[:, None]], 1)

@@ -1,0 +1,46 @@
+"""Rows of inputs, targets and weights: in memory as `Rows`, and otherwise as a `Source` that is read in passes."""
+
+from rbf_torch.data._batches import (
+    BadBatch,
+    Batch,
+    is_batch,
+    is_batches,
+    parse_batch,
+    require_rereadable,
+    require_same_pass,
+    tensor_batch,
+)
+from rbf_torch.data._copies import find_copies
+from rbf_torch.data._equal_rows import distinct_rows, row_keys, sorted_labels
+from rbf_torch.data._near_rows import equal_labels
+from rbf_torch.data._rows import Outputs, Rows
+from rbf_torch.data._sample import Sample, draw_sample, sample_size
+from rbf_torch.data._source import Blocks, Mapped, Source, WithoutCopies
+from rbf_torch.data._splits import Split, hold_out
+
+__all__ = [
+    "BadBatch",
+    "Batch",
+    "Blocks",
+    "Mapped",
+    "Outputs",
+    "Rows",
+    "Sample",
+    "Source",
+    "Split",
+    "WithoutCopies",
+    "distinct_rows",
+    "draw_sample",
+    "equal_labels",
+    "find_copies",
+    "hold_out",
+    "is_batch",
+    "is_batches",
+    "parse_batch",
+    "require_rereadable",
+    "require_same_pass",
+    "row_keys",
+    "sample_size",
+    "sorted_labels",
+    "tensor_batch",
+]
