@@ -9,6 +9,7 @@ from typing import Any
 # For each module that is gone, where its classes are now. A class that was renamed too is given as "module:Name".
 MOVED = {
     "fitting._rows": {"Rows": "data:Outputs"},  # only outputs were pickled as rows
+    "fitting._weighted_means": {"WeightedVote": "nn:RowNetwork", "WeightedNeighbors": "nn:NearestNeighbors"},
     "tables._features": dict.fromkeys(["DateColumn", "NumberColumn", "StringColumn", "TextColumn"], "tables.columns"),
     "tables._notation": {"Habits": "tables.cells:Conventions"},
     "tables._prepare": {"PreparedTable": "tables.columns"},

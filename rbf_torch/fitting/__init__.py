@@ -12,7 +12,6 @@ from rbf_torch.fitting._ridge import RidgeFit, fit_ridge, left_out_outputs
 from rbf_torch.fitting._row_models import interpolant, interpolate, nearest_neighbors, neighbor_gamma, uniform_vote
 from rbf_torch.fitting._select import MOST_CENTERS, Selection, fit_network, select, solved_network
 from rbf_torch.fitting._units import Units
-from rbf_torch.fitting._weighted_means import WeightedNeighbors, WeightedVote
 
 __all__ = [
     "MOST_CENTERS",
@@ -25,8 +24,6 @@ __all__ = [
     "Score",
     "Selection",
     "Units",
-    "WeightedNeighbors",
-    "WeightedVote",
     "calibrate",
     "fit_logistic",
     "fit_network",

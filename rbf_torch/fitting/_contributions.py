@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rbf_torch import ops
-from rbf_torch.nn import NearestNeighbors, RBFNetwork
+from rbf_torch.nn import NearestNeighbors, RBFNetwork, RowNetwork
 
 
 @torch.no_grad()
@@ -28,6 +28,7 @@ def _activations(network: RBFNetwork, x: Tensor) -> tuple[Tensor, Tensor]:
     """The factors of β at each row, and the centres that they belong to."""
     if isinstance(network, NearestNeighbors):
         r2, neighbors = network.neighbors(x)
-        return (-network.layer.gamma * r2 * network.weighted).softmax(1), neighbors
-    z = network.layer(x)
+        votes = network.votes(r2, neighbors)
+        return votes / votes.sum(1, keepdim=True), neighbors
+    z = network.shares(x) if isinstance(network, RowNetwork) else network.layer(x)
     return z, torch.arange(z.shape[1], device=z.device).expand_as(z)

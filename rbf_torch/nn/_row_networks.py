@@ -19,16 +19,31 @@ class RowNetwork(RBFNetwork):
 
     Attributes:
         classes: If it was made from labels, the label of each output.
+        masses: (M,) positive weights of the rows in a vote or among neighbours, or None if they count alike.
     """
 
     layer: RBFLayer
     classes: Tensor | None
+    masses: Tensor | None
 
     def __init__(self, layer: RBFLayer, output_shape: Sequence[int]) -> None:
         super().__init__(layer, math.prod(output_shape), bias=False)
         self.output_shape = tuple(output_shape)
         self.register_buffer("classes", None)
+        self.register_buffer("masses", None)
         self.requires_grad_(False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.register_buffer("masses", getattr(self, "masses", None))  # which earlier releases pickled only if set
+
+    def shares(self, x: Tensor) -> Tensor:
+        """(n, M): the factor of each row's β."""
+        if self.masses is None:
+            return self.layer(x)
+        votes = self.layer(x) * self.masses
+        total = votes.sum(1, keepdim=True)  # 0 out of the reach of a truncated basis
+        return votes / torch.where(total == 0, 1.0, total)
 
     def forward(self, x: Any) -> Tensor:
         x = self.layer.require_width(checks.as_tensor("x", x))
@@ -43,7 +58,7 @@ class RowNetwork(RBFNetwork):
         return super()._predict(x, fused) if fused else self(x)
 
     def _outputs(self, rows: Tensor) -> Tensor:
-        return self._in_tiles(super().forward, rows)
+        return self._in_tiles(super().forward if self.masses is None else lambda x: self.shares(x) @ self.beta, rows)
 
 
 class Interpolant(RowNetwork):
@@ -91,13 +106,18 @@ class NearestNeighbors(RowNetwork):
         checks.require_finite("x", x)
         return ops.nearest_rows(x.to(self.layer.device), self.layer.mu, self.k)
 
+    def votes(self, r2: Tensor, neighbors: Tensor) -> Tensor:
+        """(n, k): how much each of the neighbours counts, up to a factor."""
+        votes = torch.exp(self.layer.gamma * (r2[:, :1] - r2)) if self.weighted else torch.ones_like(r2)
+        return votes if self.masses is None else votes * self.masses[neighbors]
+
     def extra_repr(self) -> str:
         return f"k={self.k}, weighted={self.weighted}"
 
     def _outputs(self, rows: Tensor) -> Tensor:
         r2, indices = self.neighbors(rows)
         # Equal weights are summed before they are divided, so that tied votes are exactly equal.
-        weights = torch.exp(self.layer.gamma * (r2[:, :1] - r2)) if self.weighted else torch.ones_like(r2)
+        weights = self.votes(r2, indices)
         sums = nn.functional.embedding_bag(
             indices, self.beta.contiguous(), per_sample_weights=weights.to(self.beta.dtype), mode="sum"
         )

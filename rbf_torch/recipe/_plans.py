@@ -12,8 +12,6 @@ from rbf_torch import ops
 from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.fitting import (
     Units,
-    WeightedNeighbors,
-    WeightedVote,
     fit_ridge,
     interpolant,
     logistic_head,
@@ -112,9 +110,9 @@ class Vote:
         return f"gamma {self.gamma:.3g}"
 
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
-        if rows.weights is not None:
-            return Model(WeightedVote(rows, self.gamma, self.basis))
-        return Model(uniform_vote(rows.x, rows.y, gamma=self.gamma, basis=self.basis))
+        network = uniform_vote(rows.x, rows.y, gamma=self.gamma, basis=self.basis)
+        network.masses = rows.weights
+        return Model(network)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,10 +126,9 @@ class Neighbors:
         return f"k = {self.k}"
 
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
-        k = min(self.k, len(rows))
-        if rows.weights is not None:
-            return Model(WeightedNeighbors(rows, k, self.gamma))
-        return Model(nearest_neighbors(rows.x, rows.y, k=k, gamma=self.gamma))
+        network = nearest_neighbors(rows.x, rows.y, k=min(self.k, len(rows)), gamma=self.gamma)
+        network.masses = rows.weights
+        return Model(network)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ import json
 import math
 import operator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import safetensors
 import safetensors.torch
@@ -19,6 +19,7 @@ from rbf_torch.nn import (
     STRING_SIMILARITIES,
     ColumnWarp,
     Interpolant,
+    Model,
     NearestNeighbors,
     RBFLayer,
     RBFNetwork,
@@ -29,6 +30,7 @@ from rbf_torch.tables.cells import Conventions
 from rbf_torch.tables.columns import (
     Classes,
     DateColumn,
+    Encoding,
     Feature,
     NumberColumn,
     StringColumn,
@@ -36,9 +38,6 @@ from rbf_torch.tables.columns import (
     TextColumn,
     Values,
 )
-
-if TYPE_CHECKING:
-    from rbf_torch.tables._model import TableModel
 
 FORMAT = 3
 _KEY = "rbf_torch"
@@ -58,20 +57,21 @@ _ROW_NETWORKS: dict[str, type[RowNetwork]] = {
 _DAMAGE = safetensors.SafetensorError, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 
 
-def as_bytes(model: "TableModel") -> bytes:
+def as_bytes(model: Model, encoding: Encoding) -> bytes:
+    calibration, novelty, intervals = cast(tuple[Any, ...], (model.calibration, model.novelty, model.intervals))
     document = {
         "format": FORMAT,
         **_network_fields(model.network),
-        "features": [_described(feature) for feature in model.features],
-        "target": _described(model.target),
-        "numbered_columns": model.numbered_columns,
-        "habits": dataclasses.asdict(model.habits),
-        "calibration": model.calibration and dataclasses.asdict(model.calibration),
-        "novelty": model.novelty and {"radius": model.novelty.radius, "similarity": model.novelty.similarity},
+        "features": [_described(feature) for feature in encoding.features],
+        "target": _described(encoding.target),
+        "numbered_columns": encoding.numbered_columns,
+        "habits": dataclasses.asdict(encoding.conventions),
+        "calibration": calibration and dataclasses.asdict(calibration),
+        "novelty": novelty and {"radius": novelty.radius, "similarity": novelty.similarity},
     }
     state = model.network.state_dict() | ({} if model.warp is None else model.warp.state_dict(prefix=_WARP))
-    state |= {_LANDMARKS: model.novelty.landmarks} if model.novelty else {}
-    state |= {_ERRORS: model.intervals.errors} if model.intervals else {}
+    state |= {_LANDMARKS: novelty.landmarks} if novelty else {}
+    state |= {_ERRORS: intervals.errors} if intervals else {}
     tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items() if name != "classes"}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError("The network has weights that are not finite, so it was not saved. Fit it again.")
@@ -80,8 +80,7 @@ def as_bytes(model: "TableModel") -> bytes:
     return safetensors.torch.save(tensors, {_KEY: json.dumps(document, allow_nan=False)})
 
 
-def load(path: Path) -> dict[str, Any]:
-    """The fields of a `TableModel`."""
+def load(path: Path) -> tuple[Model, Encoding]:
     with path.open("rb") as file:
         if f'"{_KEY}"'.encode() not in file.read(4096):
             raise InputError(f"{path} is not an rbf-torch model file, or is truncated. Pass the file that fit wrote.")
@@ -95,7 +94,8 @@ def load(path: Path) -> dict[str, Any]:
                 has_checksum = document["format"] > 2 or "checksum" in document
                 if has_checksum and document.pop("checksum") != _checksum(document, tensors):
                     raise ValueError("the checksum does not match")
-                return _contents(document, tensors)
+                encoding = _encoding(document)
+                return _model(document, tensors, encoding), encoding
     except _DAMAGE as error:
         raise InputError(f"{path} is truncated or damaged. Copy the model file again, or fit it again.") from error
     raise InputError(
@@ -148,45 +148,44 @@ def _empty_network(document: dict[str, Any], tensors: dict[str, Tensor], n_outpu
         return RBFNetwork(similarities, n_outputs, bias="head.bias" in tensors)
     layer = RBFLayer.from_centers(tensors["layer.mu"], projection="layer.projection" in tensors, **document["layer"])
     if fields := document.get("network"):
-        return _ROW_NETWORKS[fields.pop("kind")](layer, (n_outputs,), **fields)
+        network = _ROW_NETWORKS[fields.pop("kind")](layer, (n_outputs,), **fields)
+        network.masses = layer.mu.new_empty(layer.n_centers) if "masses" in tensors else None
+        return network
     return RBFNetwork(layer, n_outputs, bias="head.bias" in tensors)
 
 
-def _contents(document: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Any]:
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise ValueError("a weight is not finite")
-    novelty = Novelty(tensors.pop(_LANDMARKS), **document["novelty"]) if document.get("novelty") else None
-    intervals = Intervals(tensors.pop(_ERRORS)) if _ERRORS in tensors else None
+def _encoding(document: dict[str, Any]) -> Encoding:
     features = [_FEATURES[fields.pop("kind")](**_checked(fields)) for fields in document["features"]]
     target = _TARGETS[document["target"].pop("kind")](**_checked(document["target"]))
     n_columns = document["numbered_columns"]
     if n_columns is not None and not 0 < operator.index(n_columns) <= 2**22:
         raise ValueError("the number of columns is impossible")
-    network, warp = _empty_network(document, tensors, target.width), None
+    return Encoding(features, target, n_columns, Conventions(**document.get("habits", {})))
+
+
+def _model(document: dict[str, Any], tensors: dict[str, Tensor], encoding: Encoding) -> Model:
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise ValueError("a weight is not finite")
+    novelty = Novelty(tensors.pop(_LANDMARKS), **document["novelty"]) if document.get("novelty") else None
+    intervals = Intervals(tensors.pop(_ERRORS)) if _ERRORS in tensors else None
+    calibration = Calibration(**document["calibration"]) if document.get("calibration") else None
+    network, warp = _empty_network(document, tensors, encoding.target.width), None
     n_inputs = tensors["layer.mu" if "layer.mu" in tensors else "layer.prototypes"].shape[1]
     if (knots := tensors.get(f"{_WARP}knots")) is not None:
         warp = ColumnWarp(n_inputs, knots.shape[1] - 1, dtype=knots.dtype)
-        warp.load_state_dict({name: tensors[_WARP + name] for name in warp.state_dict()})
-    network.load_state_dict({name: tensor for name, tensor in tensors.items() if not (warp and name.startswith(_WARP))})
+        warp.load_state_dict({name: tensors.pop(_WARP + name) for name in warp.state_dict()})
+    network.load_state_dict(tensors)
+
     if document["layer"].get("similarity") in STRING_SIMILARITIES:
-        columns_match = [feature.kind for feature in features] == [StringColumn.kind]
+        columns_match = [feature.kind for feature in encoding.features] == [StringColumn.kind]
     else:
-        columns_match = sum(getattr(feature, "width", math.nan) for feature in features) == n_inputs
+        columns_match = sum(getattr(feature, "width", math.nan) for feature in encoding.features) == n_inputs
     if not columns_match or (novelty and not novelty.similarity and novelty.landmarks.shape[1] != n_inputs):
         raise ValueError("the columns do not match the centres")
-    calibration = document.get("calibration") and Calibration(**document["calibration"])
     if isinstance(network, NearestNeighbors) and (type(network.k), type(network.weighted)) != (int, bool):
         raise ValueError("the neighbours' settings are of other types")
-    if calibration and len(calibration.trust) not in (0, target.width):
+    if calibration and len(calibration.trust) not in (0, encoding.target.width):
         raise ValueError("the calibration does not match the classes")
-    return {
-        "network": network,
-        "features": features,
-        "target": target,
-        "numbered_columns": n_columns,
-        "warp": warp,
-        "calibration": calibration,
-        "novelty": novelty,
-        "intervals": intervals,
-        "habits": Conventions(**document.get("habits", {})),
-    }
+    return Model(
+        network, encoding.target.task, warp=warp, calibration=calibration, novelty=novelty, intervals=intervals
+    )

@@ -1,8 +1,9 @@
-"""A network together with the encoding of the table that it was fitted to."""
+"""A model together with the encoding of the table that it was fitted to."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,15 +12,15 @@ from torch import Tensor
 from rbf_torch import ops
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting import Calibration, Intervals, Novelty, largest_contributions
-from rbf_torch.nn import ColumnWarp, RBFNetwork
-from rbf_torch.tables import _file, _rereading
-from rbf_torch.tables._centers import decoded, encoded_centers
+from rbf_torch.nn import ColumnWarp, Model, RBFNetwork
+from rbf_torch.tables import _file
 from rbf_torch.tables._onnx import as_onnx
 from rbf_torch.tables._write import replace_file
-from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, required, required_by_model
+from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, required
 from rbf_torch.tables.columns import (
     Classes,
     DriftMonitor,
+    Encoding,
     Feature,
     PreparedTable,
     Scores,
@@ -31,11 +32,17 @@ from rbf_torch.tables.columns import (
 from rbf_torch.tables.read import Progress
 
 _CENTERS_IN_AN_EXPLANATION = 3
+_PARTS = "warp", "calibration", "novelty", "intervals"
 
 
 @dataclass(frozen=True)
 class TableModel:
-    """What `rbf-torch fit` saves. It predicts from a table's own columns, in the target's own units."""
+    """What `rbf-torch fit` saves. It predicts from a table's own columns, in the target's own units.
+
+    Attributes:
+        model: The `Model` of the network and the other fitted parts, on encoded columns and a standardised target.
+        encoding: The table's columns.
+    """
 
     network: RBFNetwork
     features: list[Feature]
@@ -46,6 +53,17 @@ class TableModel:
     novelty: Novelty | None = None  # of the encoded columns
     intervals: Intervals | None = None  # of the standardised target
     habits: Conventions = field(default_factory=Conventions)
+    model: Model = field(init=False, repr=False, compare=False)
+    encoding: Encoding = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        parts: dict[str, Any] = {name: getattr(self, name) for name in _PARTS}
+        object.__setattr__(self, "model", Model(self.network, self.target.task, **parts))
+        object.__setattr__(self, "encoding", Encoding(self.features, self.target, self.numbered_columns, self.habits))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()  # earlier releases pickled only the parts
 
     @classmethod
     def for_table(
@@ -66,7 +84,16 @@ class TableModel:
     @classmethod
     def load(cls, path: str | Path) -> "TableModel":
         """Open a model file, on the CPU. The file holds no code, and none is run."""
-        return cls(**_file.load(Path(path)))
+        model, columns = _file.load(Path(path))
+        parts = {name: getattr(model, name) for name in _PARTS}
+        return cls(
+            model.network,
+            columns.features,
+            columns.target,
+            columns.numbered_columns,
+            habits=columns.conventions,
+            **parts,
+        )
 
     def save(self, path: str | Path) -> None:
         """Write a model file. If that fails, a file that was there before is left as it was."""
@@ -74,11 +101,11 @@ class TableModel:
 
     def to_bytes(self) -> bytes:
         """The contents of the file that `save` writes."""
-        return _file.as_bytes(self)
+        return _file.as_bytes(self.model, self.encoding)
 
     def export(self, path: str | Path) -> None:
         """Write an ONNX file that holds the encoding of the columns too."""
-        replace_file(Path(path), as_onnx(self))
+        replace_file(Path(path), as_onnx(self.model, self.encoding))
 
     def predict(self, frame: pd.DataFrame) -> pd.Series:
         """A value or a label for each row, under the frame's index. Columns are matched by name."""
@@ -108,17 +135,17 @@ class TableModel:
     ) -> Iterator[pd.DataFrame]:
         """`predict_table` for each part of a large table. Columns to `keep` come first, and warnings at the end."""
         labels = self._labels() if probabilities else []
-        margin = None if interval is None else self._margin(interval)
+        margin = None if interval is None else self.model.half_width(interval) * self.target.unit
         drift, notation = DriftMonitor(self.features, self.habits), Notation(reading or Reading(), self.habits)
         for frame in frames:
             rows = as_read(frame)
-            required_by_model([feature.name for feature in self.features], rows.columns, self.target.name)
+            self.encoding.require_columns(rows.columns)
             kept = {name: rows[name].array for name in required(keep, rows.columns).values()}
             x, novelty = self._inputs(conformed(rows, self.features, notation), drift)
-            outputs = self.network.predict(x).double()
+            outputs = self.outputs(x)
             columns = {"prediction": self.target.decode(outputs.numpy())}
             if probabilities:
-                shares = (self.calibration or Calibration())(outputs).numpy()
+                shares = self.model.logits_of(outputs).softmax(-1).numpy()
                 columns |= {f"probability_{label}": share for label, share in zip(labels, shares.T, strict=True)}
             if margin is not None:
                 columns |= {"lower": columns["prediction"] - margin, "upper": columns["prediction"] + margin}
@@ -142,12 +169,12 @@ class TableModel:
         scores, name = Scores(self.target), self.target.name
         summaries = Summaries(name, notation.reading)
         for frame in map(as_read, frames):
-            spelled = required_by_model([*(feature.name for feature in self.features), name], frame.columns, name)[name]
+            spelled = self.encoding.require_columns(frame.columns, with_target=True)[name]
             frame = summaries.removed_from(frame)
             is_known = scores.are_known(notation.blanked(frame[[spelled]])[spelled])
             rows = conformed(frame[is_known], [*self.features, self.target], notation)
             if len(rows):
-                scores.add(rows[name], self.network.predict(self._inputs(rows, drift)[0]).double().numpy())
+                scores.add(rows[name], self.outputs(self._inputs(rows, drift)[0]).numpy())
         summaries.warn()
         result = scores.result()
         drift.warn()
@@ -159,23 +186,23 @@ class TableModel:
         The target's column holds the prediction at each.
         """
         x = self.encoded_centers()[:most]
-        table = decoded(self.features, x)
+        table = self.encoding.decoded(x)
         table[self.target.name] = self.target.decode(self.outputs(x).numpy())
         return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="center"))
 
     def encoded_centers(self) -> Tensor:
-        return encoded_centers(self.network, self.warp)
+        return self.model.centers()
 
     def outputs(self, x: Tensor) -> Tensor:
         """The network's outputs (N, out), in float64, for encoded columns."""
-        return self.network.predict(self.warped(x)).double()
+        return self.model.outputs(x).double()
 
     def warped(self, x: Tensor) -> Tensor:
-        return x if self.warp is None else self.warp.transform(x)
+        return self.model.warped(x)
 
     def read(self, path: str | Path, *, reading: Reading | None = None) -> pd.DataFrame:
         """Read a file as the model's own table was read. The index counts its rows from 0."""
-        return _rereading.whole(self, path, reading or Reading())
+        return self.encoding.read(path, reading or Reading())
 
     def read_parts(
         self,
@@ -186,14 +213,14 @@ class TableModel:
         progress: Progress | None = None,
     ) -> Iterator[pd.DataFrame]:
         """A file or a folder of any size, in parts for `predict_tables` or `evaluate_tables`."""
-        return _rereading.in_parts(self, path, keep, reading or Reading(), progress)
+        return self.encoding.read_parts(path, keep, reading or Reading(), progress)
 
     def _inputs(self, frame: pd.DataFrame, drift: DriftMonitor) -> tuple[Tensor, Tensor | None]:
-        """What the network takes, and each row's novelty."""
+        """The encoded columns, and each row's novelty."""
         x = encode(self.features, frame)
         novelty = None if self.novelty is None else self.novelty(x)
         drift.add(frame, x, novelty)
-        return self.warped(x), novelty
+        return x, novelty
 
     def _labels(self) -> list[str]:
         if not isinstance(self.target, Classes):
@@ -202,17 +229,12 @@ class TableModel:
             warn("This model had no validation rows, so its probabilities are not calibrated. Fit it again with some.")
         return self.target.labels
 
-    def _margin(self, level: float) -> float:
-        if isinstance(self.target, Classes):
-            raise InputError("Intervals are for values, and this model predicts classes. Use --probabilities.")
-        if self.intervals is None:
-            raise InputError("This model holds no errors at held-out rows. Fit it again, on at least 10 rows.")
-        return self.intervals.half_width(level) * self.target.scale
-
     def _explanation(self, x: Tensor, outputs: Tensor) -> dict[str, np.ndarray]:
-        terms, centers = largest_contributions(self.network, x, outputs.argmax(1), _CENTERS_IN_AN_EXPLANATION)
+        terms, centers = largest_contributions(
+            self.network, self.warped(x), outputs.argmax(1), _CENTERS_IN_AN_EXPLANATION
+        )
         columns = {}
         for place in range(terms.shape[1]):
             columns[f"center_{place + 1}"] = centers[:, place].numpy() + 1
-            columns[f"contribution_{place + 1}"] = terms[:, place].numpy() * getattr(self.target, "scale", 1)
+            columns[f"contribution_{place + 1}"] = terms[:, place].numpy() * self.target.unit
         return columns

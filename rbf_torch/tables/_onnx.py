@@ -4,7 +4,7 @@ import copy
 import json
 import logging
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,14 +12,14 @@ from torch import Tensor, nn
 
 from rbf_torch import ops
 from rbf_torch.errors import InputError
-from rbf_torch.fitting import Calibration
-from rbf_torch.nn import ColumnWarp, Interpolant, NearestNeighbors, RBFNetwork
+from rbf_torch.nn import ColumnWarp, Interpolant, Model, NearestNeighbors, RBFNetwork, RowNetwork
 from rbf_torch.tables.cells import Notation
 from rbf_torch.tables.columns import (
     FARTHEST,
     PERIODS,
     Classes,
     DateColumn,
+    Encoding,
     Feature,
     NumberColumn,
     StringColumn,
@@ -27,15 +27,12 @@ from rbf_torch.tables.columns import (
     Values,
 )
 
-if TYPE_CHECKING:
-    from rbf_torch.tables._model import TableModel
-
 _SPARE_NEIGHBORS = 32
 
 
-def as_onnx(model: "TableModel") -> bytes:
+def as_onnx(model: Model, encoding: Encoding) -> bytes:
     """The input `x` is float64 (N, columns), with NaN for a gap, a category's number, and a date's days since 1970."""
-    if isinstance(model.features[0], StringColumn):
+    if isinstance(encoding.features[0], StringColumn):
         raise InputError("ONNX has no distance between strings, so this model cannot be exported. Use predict.")
     try:
         import onnx
@@ -43,15 +40,15 @@ def as_onnx(model: "TableModel") -> bytes:
     except ImportError as error:
         raise InputError("Exporting needs two more packages. Run: pip install onnx onnxscript") from error
 
-    classes = model.target if isinstance(model.target, Classes) else None
+    classes = encoding.target if isinstance(encoding.target, Classes) else None
     log = logging.getLogger("torch.onnx")
     level = log.level
     try:
         log.setLevel(logging.ERROR)  # it speaks of torchvision and of its own internals
         with warnings.catch_warnings(action="ignore"), torch.enable_grad():
             program: Any = torch.onnx.export(
-                _WholeModel(model).eval(),
-                (torch.zeros(2, len(model.features), dtype=torch.float64),),
+                _Graph(model, encoding).eval(),
+                (torch.zeros(2, len(encoding.features), dtype=torch.float64),),
                 input_names=["x"],
                 output_names=["class_number", "probabilities"] if classes else ["prediction"],
                 dynamic_shapes=[{0: torch.export.Dim("rows")}],
@@ -67,9 +64,9 @@ def as_onnx(model: "TableModel") -> bytes:
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this machine
     about = {
-        "columns": [feature.name for feature in model.features],
-        "categories": {f.name: f.categories for f in model.features if isinstance(f, TextColumn)},
-        "dates": [feature.name for feature in model.features if isinstance(feature, DateColumn)],
+        "columns": [feature.name for feature in encoding.features],
+        "categories": {f.name: f.categories for f in encoding.features if isinstance(f, TextColumn)},
+        "dates": [feature.name for feature in encoding.features if isinstance(feature, DateColumn)],
     }
     if classes:
         about["labels"] = classes.labels
@@ -81,21 +78,20 @@ def as_onnx(model: "TableModel") -> bytes:
     return proto.SerializeToString()
 
 
-class _WholeModel(nn.Module):
+class _Graph(nn.Module):
     """Without loops over tiles or branches on values, which a graph cannot hold."""
 
-    def __init__(self, model: "TableModel") -> None:
+    def __init__(self, model: Model, encoding: Encoding) -> None:
         super().__init__()
-        self.network, self.warp = copy.deepcopy(model.network).cpu(), model.warp and copy.deepcopy(model.warp).cpu()
-        self.target, self.calibration = model.target, model.calibration or Calibration()
-        inputs = [(column, *fields) for column, feature in enumerate(model.features) for fields in _inputs(feature)]
+        self.model, self.target = copy.deepcopy(model).cpu(), encoding.target
+        inputs = [(column, *fields) for column, feature in enumerate(encoding.features) for fields in _inputs(feature)]
         by_field = torch.tensor(inputs, dtype=torch.float64).mT.clone()
         columns, self.codes, self.fills, self.means, self.scales = by_field[:5]
         self.lows, self.highs, self.periods, self.phases = by_field[5:]
         self.columns, self.has_cycles = columns.long(), bool(self.periods.any())
         self.turn = torch.tensor([2 * np.pi], dtype=torch.float64)
-        self.is_number = torch.tensor([isinstance(model.features[column], NumberColumn) for column in self.columns])
-        self.missing = [torch.tensor([mark]) for mark in Notation(remembered=model.habits).missing_numbers()]
+        self.is_number = torch.tensor([isinstance(encoding.features[column], NumberColumn) for column in self.columns])
+        self.missing = [torch.tensor([mark]) for mark in Notation(remembered=encoding.conventions).missing_numbers()]
         if isinstance(self.target, Values):
             # As tensors, because the exporter rounds Python's numbers to float32.
             self.to_units = torch.tensor([self.target.scale, self.target.mean], dtype=torch.float64)
@@ -111,10 +107,11 @@ class _WholeModel(nn.Module):
             turns = x / torch.where(self.periods > 0, self.periods, self.scales) + self.phases
             scaled = torch.where(self.periods > 0, ((turns - turns.floor()) * self.turn).sin(), scaled)
         x = torch.where(self.codes < 0, scaled, (x == self.codes).double())
-        outputs = _outputs(self.network, x if self.warp is None else _warped(self.warp, x)).double()
+        network, warp = self.model.network, self.model.warp
+        outputs = _outputs(network, x if warp is None else _warped(warp, x)).double()
         if isinstance(self.target, Values):
             return outputs[:, 0] * self.to_units[0] + self.to_units[1]
-        return outputs.argmax(1), self.calibration(outputs)
+        return outputs.argmax(1), self.model.logits_of(outputs).softmax(-1)
 
 
 def _inputs(feature: Feature) -> list[tuple[float, ...]]:
@@ -144,10 +141,12 @@ def _outputs(network: RBFNetwork, x: Tensor) -> Tensor:
     if isinstance(network, NearestNeighbors):
         mu = network.layer.mu
         count = min(network.k + _SPARE_NEIGHBORS, len(mu))
-        shortlist = ops.squared_distances(x, mu).topk(count, largest=False).indices.sort().values
-        r2, places = (mu[shortlist] - x[:, None]).square().sum(-1).topk(network.k, largest=False)
-        weights = torch.exp(network.layer.gamma * (r2[:, :1] - r2)) if network.weighted else torch.ones_like(r2)
-        return (weights[..., None] * network.beta[shortlist.gather(1, places)]).sum(1) / weights.sum(1, keepdim=True)
+        candidates = ops.squared_distances(x, mu).topk(count, largest=False).indices.sort().values
+        r2, places = (mu[candidates] - x[:, None]).square().sum(-1).topk(network.k, largest=False)
+        votes = network.votes(r2, neighbors := candidates.gather(1, places))
+        return (votes[..., None] * network.beta[neighbors]).sum(1) / votes.sum(1, keepdim=True)
+    if isinstance(network, RowNetwork) and network.masses is not None:
+        return network.shares(x) @ network.beta
     outputs = RBFNetwork.forward(network, x)
     has_tail = isinstance(network, Interpolant) and network.degree >= 0
     return outputs + network.monomials(x) @ network.tail if has_tail else outputs  # type: ignore[operator]

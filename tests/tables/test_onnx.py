@@ -6,9 +6,11 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from samples import houses
+from samples import houses, waves
+from sklearn.metrics.pairwise import rbf_kernel
 
 import rbf_torch as rbf
+from rbf_torch import recipe
 from rbf_torch.tables import Reading, TableModel, prepare
 
 STORED = Path(__file__).parent / "stored"
@@ -63,6 +65,22 @@ def test_the_limit_on_wild_cells_is_inside_the_graph(tmp_path):
     model, frame = TableModel.load(STORED / "format-3-limits.rbf"), pd.DataFrame({"colour": "red", "size": [3, 12, 99]})
     expected = model.predict(frame.assign(size=[3, 12, 12]))
     assert run_exported(model, frame, tmp_path / "m.onnx")[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("settings", [{"method": "vote"}, {"method": "neighbors", "neighbors": 40}])
+def test_weights_of_rows_are_saved_exported_and_explained(tmp_path, settings):
+    frame, weights = waves(40), torch.rand(40, dtype=torch.float64) + 0.1
+    table = prepare(frame, "y")
+    fit = recipe.fit(table.x, table.y, recipe.Settings(gamma=2.0, **settings), sample_weight=weights)
+    TableModel.for_table(table, fit.network).save(tmp_path / "m")
+    model, votes = TableModel.load(tmp_path / "m"), rbf_kernel(table.x, gamma=2.0) * weights.numpy()
+    shares = votes / votes.sum(1, keepdims=True)
+    expected, explained = shares @ frame["y"], model.predict_table(frame, explain=True)
+    assert explained["prediction"].to_numpy() == pytest.approx(expected)
+    assert explained["contribution_1"].abs().to_numpy() == pytest.approx(
+        np.abs(shares * (frame["y"] - frame["y"].mean()).to_numpy()).max(1)
+    )
+    assert run_exported(model, frame, tmp_path / "m.onnx")[0] == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_model_of_strings_is_refused(tmp_path):

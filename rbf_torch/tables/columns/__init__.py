@@ -1,6 +1,7 @@
 """From a frame to tensors: what each column means to a model, and how it is encoded."""
 
 from rbf_torch.tables.columns._drift import DriftMonitor
+from rbf_torch.tables.columns._encoding import Encoding
 from rbf_torch.tables.columns._features import (
     FARTHEST,
     PERIODS,
@@ -23,6 +24,7 @@ __all__ = [
     "Classes",
     "DateColumn",
     "DriftMonitor",
+    "Encoding",
     "Feature",
     "NumberColumn",
     "PreparedTable",

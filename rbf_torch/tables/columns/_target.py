@@ -29,6 +29,7 @@ from rbf_torch.tables.cells import (
     warn_of_merged,
 )
 from rbf_torch.tables.columns._outliers import OUTLANDISH, wild_cells
+from rbf_torch.task import Classification, Regression, Task
 
 _MOST_INFERRED_CLASSES = 30
 
@@ -42,6 +43,15 @@ class Values:
     name: str
     mean: float
     scale: float
+
+    @property
+    def task(self) -> Task:
+        return Regression(self.width)
+
+    @property
+    def unit(self) -> float:
+        """What a difference of 1 between outputs comes to."""
+        return self.scale
 
     def is_known(self, column: pd.Series) -> np.ndarray:
         return ~np.isnan(as_numbers(column))
@@ -61,8 +71,13 @@ class Classes:
     """One output for each class. The largest wins, and of equal ones the first."""
 
     kind: ClassVar[str] = "classification"
+    unit: ClassVar[float] = 1.0
     name: str
     labels: list[str]  # as they were typed
+
+    @property
+    def task(self) -> Task:
+        return Classification(self.width)
 
     @property
     def width(self) -> int:
