@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rbf_torch import checks, ops
-from rbf_torch.errors import InputError
+from rbf_torch.errors import InputError, warn
 from rbf_torch.nn._layer import RBFLayer
 from rbf_torch.nn._network import RBFNetwork
 
@@ -81,6 +81,10 @@ class Interpolant(RowNetwork):
         return torch.cat(terms, 1)
 
     def _outputs(self, rows: Tensor) -> Tensor:
+        if self.beta.dtype != torch.float64 and not torch.compiler.is_compiling():
+            size = self._with_tail(self.layer.mu[:: 1 + self.layer.n_centers // 16]).abs().max()
+            if torch.finfo(self.beta.dtype).eps * self.beta.norm() > 1e-3 * size:
+                warn(f"This interpolant's large β are lost to rounding in {self.beta.dtype}. Keep it in float64.")
         return self._in_tiles(self._with_tail, rows)
 
     def _with_tail(self, x: Tensor) -> Tensor:

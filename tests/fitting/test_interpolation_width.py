@@ -139,3 +139,11 @@ def test_a_cluster_does_not_narrow_the_recipes_vote_to_one_neighbour():
     x, new = points(200, 1, 300), points(500)
     result = recipe.fit(x, wave(x) + 0.3 * torch.randn(500), recipe.Settings(method="vote"))
     assert (result.predict(new)[:, 0] - wave(new)).square().mean().sqrt() < 0.2
+
+
+def test_an_interpolant_that_float32_cannot_carry_says_so():
+    x = torch.rand(60, 2)
+    y = (3 * x[:, 0]).sin() * (2 * x[:, 1]).cos()
+    assert (rbf.interpolate(x, y, gamma=300.0).float()(x) - y).abs().max() < 1e-3
+    with pytest.warns(rbf.RBFWarning, match="Keep it in float64"):
+        rbf.interpolate(x, y).float()(x)
