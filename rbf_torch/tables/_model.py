@@ -23,7 +23,6 @@ from rbf_torch.tables.columns import (
     Encoding,
     Feature,
     PreparedTable,
-    Scores,
     StringColumn,
     Target,
     conformed,
@@ -166,7 +165,7 @@ class TableModel:
     ) -> dict[str, float | None]:
         """`evaluate`, over all parts of a large table."""
         drift, notation = DriftMonitor(self.features, self.habits), Notation(reading or Reading(), self.habits)
-        scores, name = Scores(self.target), self.target.name
+        scores, name = self.target.scorer(), self.target.name
         summaries = Summaries(name, notation.reading)
         for frame in map(as_read, frames):
             spelled = self.encoding.require_columns(frame.columns, with_target=True)[name]

@@ -15,7 +15,7 @@ from rbf_torch.tables.columns._features import (
 )
 from rbf_torch.tables.columns._prepare import PreparedTable, open_table, prepare
 from rbf_torch.tables.columns._schema import AS_DIGITS, conformed
-from rbf_torch.tables.columns._target import Classes, Scores, Target, Values
+from rbf_torch.tables.columns._target import Classes, Target, Values
 
 __all__ = [
     "AS_DIGITS",
@@ -28,7 +28,6 @@ __all__ = [
     "Feature",
     "NumberColumn",
     "PreparedTable",
-    "Scores",
     "StringColumn",
     "Target",
     "TextColumn",
