@@ -1,8 +1,6 @@
-"""Gradient descent in Lightning: the module, and batches of tensors for it."""
+"""Gradient descent: `loop` is the whole of it in plain torch, and `RBFModule` runs the same steps in Lightning."""
 
-from rbf_torch.training._batches import TensorBatches, TensorDataModule
-from rbf_torch.training._module import RBFModule
-from rbf_torch.training._quiet import train_quietly
-from rbf_torch.training._streamed import StreamedBatches
+import lazy_loader
 
-__all__ = ["RBFModule", "StreamedBatches", "TensorBatches", "TensorDataModule", "train_quietly"]
+# The public names are listed in __init__.pyi. They load on first use, because Lightning takes seconds to import.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,15 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import torch
-from lightning import LightningDataModule
 from torch import Tensor
 
 from rbf_torch import checks, ops
-from rbf_torch.data import find_copies
 from rbf_torch.errors import InputError
 
 
@@ -53,6 +51,14 @@ class TensorBatches:
         self._epoch = 0
 
     @property
+    def _n_own_rows(self) -> int:
+        return len(range(self._rank, self.n_rows, self._world_size))
+
+    @property
+    def _rows_in_batch(self) -> int:
+        return self.n_rows // self._world_size // self._batches_in_pass
+
+    @property
     def sampler(self) -> Self:
         """Lightning calls `sampler.set_epoch`, which gives a resumed run the batches it would have had."""
         return self
@@ -79,74 +85,11 @@ class TensorBatches:
             yield tuple(tensor.index_select(0, rows) for tensor in self._tensors)
 
 
-class TensorDataModule(LightningDataModule):
-    """Training and validation batches from tensors, which are moved to the trainer's device once.
-
-    Args:
-        x: Rows of shape (N, ...).
-        y: Values of shape (N,) or (N, out), or class numbers from 0.
-        sample_weight: (N,) weights of the rows' losses.
-        batch_size: Rows in a batch, on each device. `Tuner.scale_batch_size` sets the attribute of this name.
-        validation_share: The share of the rows that is held out at random. A row's copies go with it.
-        seed: Fixes the split and the shuffles.
-
-    Attributes:
-        training_rows, validation_rows: The numbers of the rows on each side.
-        distinct_validation_rows: The latter with one row for each group of copies, to calibrate on.
-    """
-
-    _splits_by_copies = True
-
-    def __init__(
-        self,
-        x: Tensor,
-        y: Tensor,
-        sample_weight: Tensor | None = None,
-        *,
-        batch_size: int = 256,
-        validation_share: float = 0.1,
-        seed: int = 0,
-    ) -> None:
-        super().__init__()
-        checks.require_count("batch_size", batch_size)
-        if not 0 <= validation_share < 1:
-            raise InputError(f"validation_share must be at least 0 and under 1, not {validation_share!r}.")
-        self.batch_size, self._validation_share, self._seed = batch_size, validation_share, seed
-        self._hold(x, y, sample_weight)
-
-    def _hold(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> None:
-        x, y = checks.as_tensor("x", x), checks.as_tensor("y", y)
-        checks.as_rows("x", x.flatten(1) if x.ndim > 2 else x)
-        targets = checks.as_targets(y, len(x))
-        self._tensors = [x, y] if sample_weight is None else [x, y, checks.as_weights(sample_weight, (len(x),))]
-        copies = find_copies(x.flatten(1), targets) if self._validation_share and self._splits_by_copies else None
-        groups = torch.arange(len(x)) if copies is None else copies.groups.unique(return_inverse=True)[1]
-        ranks = torch.randperm(int(groups.max()) + 1, generator=ops.seeded(self._seed)).argsort()
-        n_held_out = int(self._validation_share * len(ranks))
-        ranks, order = ranks[groups].sort(stable=True)
-        n_validation = int((ranks < n_held_out).sum())
-        self.validation_rows, self.training_rows = order[:n_validation], order[n_validation:]
-        self.distinct_validation_rows = order[torch.searchsorted(ranks, torch.arange(n_held_out))]
-
-    def train_dataloader(self) -> TensorBatches:
-        return self._batches(self.training_rows, self._seed)
-
-    def val_dataloader(self) -> TensorBatches | list[Tensor]:
-        # R² needs two rows, and each process needs a batch.
-        enough = len(self.validation_rows) >= 2 * (self.trainer.world_size if self.trainer else 1)
-        return self._batches(self.validation_rows, None) if enough else []
-
-    def _batches(self, rows: Tensor, seed: int | None) -> TensorBatches:
-        trainer = self.trainer
-        device = self._tensors[0].device if trainer is None else trainer.strategy.root_device
-        tensors = [tensor[rows.to(tensor.device)] for tensor in self._tensors]
-        return TensorBatches(
-            *(
-                (part.to(ops.wide_dtype(device)) if part.dtype == torch.float64 else part).to(device)
-                for part in tensors
-            ),
-            batch_size=self.batch_size,
-            seed=seed,
-            rank=trainer.global_rank if trainer else 0,
-            world_size=trainer.world_size if trainer else 1,
-        )
+def first_batches(batches: Iterable[tuple[Tensor, ...]], n_rows: float) -> Iterator[tuple[Tensor, ...]]:
+    """As many as it takes to have so many rows, or all the rows once."""
+    if isinstance(batches, TensorBatches):
+        n_rows = min(n_rows, batches._n_own_rows)
+    for batch in batches:
+        yield batch
+        if (n_rows := n_rows - len(batch[0])) <= 0:
+            return

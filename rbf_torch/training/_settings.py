@@ -1,0 +1,143 @@
+"""The settings of gradient descent, the network that they describe, and the memory that it needs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from rbf_torch import checks, memory
+from rbf_torch.data import sample_size
+from rbf_torch.errors import InputError
+from rbf_torch.nn import RBFLayer, RBFNetwork, basis_of
+
+_PARTS = ("mu", "gamma", "projection", "beta", "warp", "backbone")
+_SMALLEST_BATCH = 32  # that is worth advising
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is the argument of `RBFModule` that has its name."""
+
+    in_features: int
+    out_features: int
+    gamma: float | None = None
+    width_spread: float = 3.0
+    widths: str = "center_feature"
+    basis: str = "gaussian"
+    projection: bool = True
+    normalize: bool = False
+    freeze: Sequence[str] = ()
+    learning_rate: float = 0.03
+    backbone_learning_rate: float = 0.003
+    alpha: float = 0.0
+    weight_decay: float = 0.0
+    input_noise: float = 0.0
+    dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("in_features", "out_features"):
+            checks.require_count(name, getattr(self, name))
+        for name in ("learning_rate", "backbone_learning_rate"):
+            checks.require_rate(name, getattr(self, name))
+        for name in ("width_spread", "alpha", "weight_decay", "input_noise", "dropout"):
+            checks.require_below(name, getattr(self, name), 1 if name == "dropout" else math.inf)
+        for name in self.freeze:
+            checks.require_choice("A part to freeze", name, _PARTS)
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> Self:
+        return cls(**{field.name: options[field.name] for field in fields(cls)})
+
+
+def layout_of(network: RBFNetwork) -> dict[str, Any]:
+    """The settings that would build a network like this one."""
+    layer = network.layer
+    if not isinstance(layer, RBFLayer) or callable(layer.basis) or network.head.bias is None:
+        raise InputError(
+            "RBFModule trains networks with a named basis and a bias. Train this one in a loop of your own."
+        )
+    layout = {name: getattr(layer, name) for name in ("in_features", "widths", "basis", "normalize")}
+    return layout | {"out_features": network.head.out_features, "projection": layer.projection is not None}
+
+
+def new_network(
+    settings: Settings, n_centers: int, dtype: torch.dtype | None = None, device: torch.device | str = "cpu"
+) -> RBFNetwork:
+    """With a head of zeros. Its centres and widths have yet to be set from data."""
+    dtype, device = dtype or torch.get_default_dtype(), torch.device(device)
+    _require_room_to_build(settings, n_centers, dtype, device)
+    options = {name: getattr(settings, name) for name in ("gamma", "widths", "basis", "projection", "normalize")}
+    layer = RBFLayer(settings.in_features, n_centers, **options, device=device, dtype=dtype)
+    network = RBFNetwork(layer, settings.out_features)
+    for parameter in network.head.parameters():
+        nn.init.zeros_(parameter)
+    return network
+
+
+def require_room_to_start(settings: Settings, layer: RBFLayer, n_rows: int) -> None:
+    """The sample that the centres start from is gathered on the CPU, and copied as it is joined."""
+
+    def needed(size: int) -> int:
+        return 2 * min(sample_size(size), n_rows) * settings.in_features * layer.dtype.itemsize
+
+    def fix(room: int) -> str:
+        return memory.fewer_centers(needed, layer.n_centers, room)
+
+    work = f"{_subject(settings, layer.n_centers)}, to start,"
+    memory.require_room(work, needed(layer.n_centers), torch.device("cpu"), fix)
+
+
+def require_room_to_train(settings: Settings, layer: RBFLayer, batch_size: int) -> None:
+    def needed(n_centers: int = layer.n_centers, n_rows: int = batch_size) -> int:
+        return _step_bytes(settings, n_centers, n_rows, layer.dtype)
+
+    def fix(room: int) -> str:
+        n_rows = memory.most_that_fit(lambda size: needed(n_rows=size), batch_size, room)
+        if n_rows >= _SMALLEST_BATCH:
+            return f"Use batches of at most {n_rows:,} rows."
+        return memory.fewer_centers(needed, layer.n_centers, room)
+
+    work = f"{_subject(settings, layer.n_centers)}, in training on batches of {batch_size:,} row(s),"
+    memory.require_room(work, needed(), layer.device, fix)
+
+
+def _require_room_to_build(settings: Settings, n_centers: int, dtype: torch.dtype, device: torch.device) -> None:
+    """Only the parameters have to fit here, since training may be on another device."""
+
+    def needed(size: int) -> int:
+        return dtype.itemsize * sum(_parameter_counts(settings, size).values())
+
+    def fix(room: int) -> str:
+        return memory.fewer_centers(lambda size: needed(size) + _step_bytes(settings, size, 256, dtype), n_centers, room)
+
+    memory.require_room(_subject(settings, n_centers), needed(n_centers), device, fix)
+
+
+def _parameter_counts(settings: Settings, n_centers: int) -> dict[str, int]:
+    width = settings.in_features
+    return {
+        "mu": n_centers * width,
+        "gamma": n_centers * width if settings.widths == "center_feature" else 0,
+        "projection": width**2 if settings.projection else 0,
+        "beta": n_centers * settings.out_features,
+    }
+
+
+def _step_bytes(settings: Settings, n_centers: int, batch_size: int, dtype: torch.dtype) -> int:
+    """Beyond the parameters: a gradient and Adam's two moments, the lifted centres, and the activations."""
+    counts, size = _parameter_counts(settings, n_centers), max(dtype.itemsize, 4)
+    n_trained = sum(count for part, count in counts.items() if part not in settings.freeze)
+    if settings.basis == "gaussian":
+        of_activation = size * (2 if settings.normalize or settings.out_features > 1 else 1)
+    elif basis_of(settings.basis).takes_root:  # autograd keeps each intermediate, in float64
+        of_activation = 8 * (9 if settings.basis.startswith("matern") else 5)
+    else:
+        of_activation = 4 * size
+    return size * (3 * n_trained + 4 * counts["mu"]) + batch_size * n_centers * of_activation
+
+
+def _subject(settings: Settings, n_centers: int) -> str:
+    return f"A network of {n_centers:,} centres on {settings.in_features:,} columns"
