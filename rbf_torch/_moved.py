@@ -15,6 +15,7 @@ MOVED = {
     "tables._prepare": {"PreparedTable": "tables.columns"},
     "tables._reading": {"Reading": "tables.cells"},
     "tables._target": dict.fromkeys(["Classes", "Values"], "tables.columns"),
+    "training._batches": dict.fromkeys(["TensorBatches", "TensorDataModule"], "training"),
     "training._objective": {"Regression": "task", "Classification": "task", "_R2": "_metrics"},
 }
 

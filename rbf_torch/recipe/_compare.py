@@ -14,9 +14,11 @@ from rbf_torch import checks, ops
 from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import Units, fit_ridge, refine, select
-from rbf_torch.nn import RBFLayer, RBFNetwork, starting_gamma
+from rbf_torch.nn import Model, RBFLayer, RBFNetwork, starting_gamma
 from rbf_torch.recipe._fit import as_rows
 from rbf_torch.recipe._settings import Settings
+from rbf_torch.task import Task
+from rbf_torch.training import loop
 
 _BATCH_SIZE = 256
 _HYBRID_STEPS = 50
@@ -95,8 +97,7 @@ class _Race:
     seed: int
 
     def outcomes(self) -> Iterator[Outcome]:
-        from rbf_torch import training  # noqa: F401  # loading Lightning is no part of any method's time
-
+        torch.optim.AdamW([torch.zeros(1)])  # the first one loads much of torch, which is no part of any method's time
         start = _Run(self._start, self._test_error)
         yield self._outcome("ridge", start.then(self._solve))
         yield self._outcome("gradient, beta only", start.then(partial(self._train, ["mu", "gamma", "projection"])))
@@ -117,18 +118,16 @@ class _Race:
         fit_ridge(run.network.to(self.training.x.dtype), self.training.x, self.training.y, alpha=self.alpha, cv="gcv")
 
     def _train(self, freeze: list[str], run: "_Run") -> None:
-        from rbf_torch.training import RBFModule, TensorBatches, train_quietly
-
         steps_in_epoch = math.ceil(len(self.training) / _BATCH_SIZE)
         steps = (self.settings.epochs or 0) * steps_in_epoch or min(max(100 * steps_in_epoch, 300), 1500)
         rate = self.settings.learning_rate or 0.03
-        module = RBFModule.from_network(
-            run.network.float(), freeze=freeze, alpha=self.alpha, learning_rate=rate, seed=self.seed
+        run.network, settings = loop.trainable_copy(
+            run.network.float(), freeze=freeze, alpha=self.alpha, learning_rate=rate
         )
-        run.network = module.network
+        model = Model(run.network, Task.named("regression", settings.out_features))
         x, y = self.training.x.float(), self.training.y.float()
-        batches = TensorBatches(x, y, batch_size=_BATCH_SIZE, seed=self.seed, n_batches=steps)
-        train_quietly(module, batches, x.device, partial(run.sample, steps))
+        batches = loop.TensorBatches(x, y, batch_size=_BATCH_SIZE, seed=self.seed, n_batches=steps)
+        loop.train(model, settings, batches, seed=self.seed, after_step=partial(run.sample, steps))
 
     def _refine(self, run: "_Run") -> None:
         x, y = self.training.x, self.training.y

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from rbf_torch import checks
 from rbf_torch.errors import InputError
-from rbf_torch.nn import RBFLayer, RBFNetwork, RowNetwork
+from rbf_torch.nn import Model, RBFLayer, RBFNetwork, RowNetwork
+from rbf_torch.task import Task
+from rbf_torch.training import loop
 
 _BATCH_SIZE = 256
 
@@ -36,16 +38,14 @@ def train_further(
     sample_weight: Tensor | None = None,
 ) -> RBFNetwork:
     """A trained copy. y is class numbers, or standardised values."""
-    from rbf_torch.training import RBFModule, TensorBatches, train_quietly  # Lightning takes seconds to load
-
     checks.require_count("epochs", epochs)
     x, y = checks.as_rows("x", x), checks.as_tensor("y", y).detach()
     sample_weight = None if sample_weight is None else checks.as_weights(sample_weight, (len(x),))
     task, device = "classification" if classify else "regression", network.layer.device
-    module = RBFModule.from_network(network, task=task, learning_rate=learning_rate, seed=seed)
+    network, settings = loop.trainable_copy(network, learning_rate=learning_rate)
     x, y = x.to(network.layer.dtype).to(device), (y if classify else y.to(network.layer.dtype)).to(device)
     steps = epochs * math.ceil(len(x) / _BATCH_SIZE)
     weights = [] if sample_weight is None else [(sample_weight / sample_weight.mean()).to(x)]
-    batches = TensorBatches(x, y, *weights, batch_size=_BATCH_SIZE, seed=seed, n_batches=steps)
-    train_quietly(module, batches, device, lambda _: None)
-    return module.network
+    batches = loop.TensorBatches(x, y, *weights, batch_size=_BATCH_SIZE, seed=seed, n_batches=steps)
+    loop.train(Model(network, Task.named(task, settings.out_features)), settings, batches, seed=seed)
+    return network

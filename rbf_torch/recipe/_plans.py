@@ -8,7 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from rbf_torch import ops
+from rbf_torch import nn, ops
 from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.fitting import (
     Units,
@@ -21,6 +21,8 @@ from rbf_torch.fitting import (
     uniform_vote,
 )
 from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork, basis_of, starting_gamma
+from rbf_torch.task import Task
+from rbf_torch.training import loop
 
 _PIECES = 32
 _MOST_LOGISTIC_STEPS = 600
@@ -226,18 +228,14 @@ class Gradient:
         return math.ceil(self.epochs * math.ceil(n_rows / self.batch_size))
 
     def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
-        from rbf_torch.training import RBFModule, TensorBatches, train_quietly  # Lightning takes seconds to load
-
         warp = None if self.warp == "none" else _starting_warp(rows)
         warped = (rows.x if warp is None else warp.transform(rows.x)).float()
         x = rows.x if self.warp == "learned" else warped
         y = rows.y.argmax(1) if self.classify else rows.y.float()
         seed = int(torch.randint(2**62, (), generator=generator))
-        module = RBFModule(
+        settings = loop.Settings(
             x.shape[1],
             rows.y.shape[1],
-            self.n_centers if isinstance(self.n_centers, str) else len(distinct_rows(warped, self.n_centers)),
-            task="classification" if self.classify else "regression",
             gamma=self.gamma,
             width_spread=self.width_spread,
             basis=self.basis,
@@ -247,15 +245,23 @@ class Gradient:
             weight_decay=self.weight_decay,
             input_noise=self.input_noise,
             dropout=self.dropout,
-            seed=seed,
         )
-        if self.warp == "learned":
-            module.warp = warp
+        is_all = self.n_centers == "all"
+        n_centers = len(x) if is_all else len(distinct_rows(warped, int(self.n_centers)))
+        network = loop.new_network(settings, n_centers, device=x.device)
+        task = Task.named("classification" if self.classify else "regression", rows.y.shape[1])
         steps = self.steps(len(x))
         weights = [] if rows.weights is None else [(rows.weights / rows.mean_weight).float()]
-        batches = TensorBatches(x, y, *weights, batch_size=self.batch_size, seed=seed, n_batches=steps)
-        train_quietly(module, batches, x.device, lambda step: watch(Model(module.network, warp), step / steps))
-        return Model(module.network, warp, self.alpha)
+        batches = loop.TensorBatches(x, y, *weights, batch_size=self.batch_size, seed=seed, n_batches=steps)
+        loop.train(
+            nn.Model(network, task, warp=warp if self.warp == "learned" else None),
+            settings,
+            batches,
+            seed=seed,
+            centers="all" if is_all else "kmeans",
+            after_step=lambda step: watch(Model(network, warp), step / steps),
+        )
+        return Model(network, warp, self.alpha)
 
 
 Plan = Ridge | Logistic | Vote | Neighbors | Interpolation | Hybrid | Gradient

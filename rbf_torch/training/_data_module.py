@@ -7,7 +7,7 @@ from torch import Tensor
 from rbf_torch import checks, ops
 from rbf_torch.data import find_copies
 from rbf_torch.errors import InputError
-from rbf_torch.training._batches import TensorBatches
+from rbf_torch.training._tensor_batches import TensorBatches
 
 
 class TensorDataModule(LightningDataModule):

@@ -13,9 +13,9 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset, Sequenti
 from rbf_torch import distributed
 from rbf_torch.data import is_batch, require_rereadable
 from rbf_torch.errors import InputError, warn
-from rbf_torch.training._batches import TensorBatches
 from rbf_torch.training._streamed import CountedBatches, StreamedBatches
 from rbf_torch.training._survey import BadBatch, Batch, Survey, tensor_batches
+from rbf_torch.training._tensor_batches import TensorBatches
 
 _FEWEST_ROWS = 32_768  # that tell whether a source is ordered
 _MOST_BATCHES, _MOST_BYTES = 2**16, 2**30  # that are read of a source that may have no end

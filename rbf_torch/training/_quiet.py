@@ -15,7 +15,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from rbf_torch.training._batches import TensorBatches
+from rbf_torch.training._tensor_batches import TensorBatches
 
 # Before its first step, Lightning patches torch's DataLoader class and then restores it. Two threads at once would
 # leave it patched.

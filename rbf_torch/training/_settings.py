@@ -111,7 +111,9 @@ def _require_room_to_build(settings: Settings, n_centers: int, dtype: torch.dtyp
         return dtype.itemsize * sum(_parameter_counts(settings, size).values())
 
     def fix(room: int) -> str:
-        return memory.fewer_centers(lambda size: needed(size) + _step_bytes(settings, size, 256, dtype), n_centers, room)
+        return memory.fewer_centers(
+            lambda size: needed(size) + _step_bytes(settings, size, 256, dtype), n_centers, room
+        )
 
     memory.require_room(_subject(settings, n_centers), needed(n_centers), device, fix)
 

@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader
 from rbf_torch import checks, distributed
 from rbf_torch.data import require_rereadable
 from rbf_torch.errors import InputError
-from rbf_torch.training._batches import TensorBatches
 from rbf_torch.training._loaders import group_of
 from rbf_torch.training._streamed import CountedBatches, StreamedBatches
+from rbf_torch.training._tensor_batches import TensorBatches
 
 
 def unpacked(batch: Any) -> tuple[Tensor, Tensor, Tensor | None]:

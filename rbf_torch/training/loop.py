@@ -27,7 +27,6 @@ from rbf_torch.data import sample_size
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import Model, RBFLayer, RBFNetwork
-from rbf_torch.training._batches import TensorBatches, first_batches
 from rbf_torch.training._settings import (
     Settings,
     layout_of,
@@ -35,6 +34,7 @@ from rbf_torch.training._settings import (
     require_room_to_start,
     require_room_to_train,
 )
+from rbf_torch.training._tensor_batches import TensorBatches, first_batches
 
 __all__ = ["Descent", "OneCycle", "Settings", "TensorBatches", "new_network", "train", "trainable_copy"]
 
