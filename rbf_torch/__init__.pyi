@@ -22,7 +22,7 @@ from .nn import RBFNetwork as RBFNetwork
 from .nn import SimilarityLayer as SimilarityLayer
 from .nn import initialize as initialize
 from .nn import similarity as similarity
-from .solvers import Clustering as Clustering
-from .solvers import Medoids as Medoids
-from .solvers import kmeans as kmeans
-from .solvers import kmedoids as kmedoids
+from .solvers.kmeans import Clustering as Clustering
+from .solvers.kmeans import Medoids as Medoids
+from .solvers.kmeans import kmeans as kmeans
+from .solvers.kmeans import kmedoids as kmedoids

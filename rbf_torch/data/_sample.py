@@ -16,9 +16,12 @@ from rbf_torch.errors import InputError
 
 @dataclass(frozen=True)
 class Sample:
-    rows: Tensor  # (n, d) on the CPU, in the order of the source, and the same on every rank
+    rows: Tensor  # (n, d) in the order of the source, and the same on every rank
     weights: Tensor | None  # (n,), all above 0
     is_whole: bool  # no row of positive weight was left out
+
+    def to(self, device: torch.device) -> "Sample":
+        return Sample(self.rows.to(device), None if self.weights is None else self.weights.to(device), self.is_whole)
 
 
 def sample_size(k: int) -> int:
@@ -34,7 +37,7 @@ def draw_sample(
     group: distributed.Group,
     identity: Callable[[Tensor], Tensor] | None = None,
 ) -> Sample:
-    """`size` rows, and more if the sample needs them to hold `n_distinct` rows of different `identity`.
+    """`size` rows on the CPU, and more if the sample needs them to hold `n_distinct` rows of different `identity`.
 
     The generator is left as it was, so a source that fits in the sample gets the draws that a tensor would.
     """

@@ -4,8 +4,6 @@ from rbf_torch.solvers._budget import MOST_STEPS, Job, require_memory, systems_t
 from rbf_torch.solvers._conjugate import ConjugateGradients
 from rbf_torch.solvers._iterative import IterativePath, solve_iteratively
 from rbf_torch.solvers._kernel import BorderedSystem, KernelPath
-from rbf_torch.solvers._kmeans import Clustering, kmeans, quick_centers, random_centers
-from rbf_torch.solvers._kmedoids import Medoids, kmedoids
 from rbf_torch.solvers._logistic import LogisticRegression
 from rbf_torch.solvers._preconditioners import (
     IndefiniteError,
@@ -18,6 +16,7 @@ from rbf_torch.solvers._preconditioners import (
 from rbf_torch.solvers._ridge import NormalEquations, RidgePath
 from rbf_torch.solvers._saddle import SaddlePoint
 from rbf_torch.solvers._stepping import RidgeSystem, Solver
+from rbf_torch.solvers.kmeans import Clustering, Medoids, kmeans, kmedoids, quick_centers, random_centers
 
 __all__ = [
     "MOST_STEPS",

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from rbf_torch import InputError, kmeans
 from rbf_torch.data import Blocks, draw_sample
+from rbf_torch.solvers.kmeans import _in_passes
 
 X = torch.randn(400, 3, generator=seeded(), dtype=torch.float64)
 
@@ -25,7 +26,7 @@ def refilled(x):
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    monkeypatch.setattr("rbf_torch.solvers._kmeans.sample_size", lambda k: 32 * k)
+    monkeypatch.setattr(_in_passes, "sample_size", lambda k: 32 * k)
 
 
 @pytest.mark.parametrize("weighted", [False, True])

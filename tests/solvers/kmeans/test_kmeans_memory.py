@@ -5,6 +5,7 @@ import torch
 from sources import Source
 
 import rbf_torch as rbf
+from rbf_torch.solvers.kmeans import _in_passes
 
 X = torch.randn(3000, 200, generator=torch.Generator().manual_seed(0))
 
@@ -34,7 +35,7 @@ def test_too_many_data_sets_are_refused_with_a_number_that_runs(free):
 
 
 def test_rows_that_cannot_be_copied_run_in_batches(free, monkeypatch):
-    monkeypatch.setattr("rbf_torch.solvers._kmeans.sample_size", lambda k: 64)
+    monkeypatch.setattr(_in_passes, "sample_size", lambda k: 64)
     free(X.nbytes // 2)
     advice("Pass the rows in batches", X, 2)
     rbf.kmeans(X.split(4096), 2, max_iter=1)

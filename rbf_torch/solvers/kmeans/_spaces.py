@@ -1,4 +1,4 @@
-"""The rows to cluster together with their distance: all that k-means needs to know of either."""
+"""Rows in memory together with their distance: all that k-means needs to know of either."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from rbf_torch import ops
-from rbf_torch.checks import require_choice
 from rbf_torch.errors import InputError
+from rbf_torch.solvers.kmeans._lloyd import Assignment
 
 Distance = str | Callable[[Tensor, Tensor], Tensor]
 
@@ -40,17 +40,54 @@ class Space(ABC):
     def nearest(self, centers: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's distance to its nearest centre, and that centre's index, both (B, R, N)."""
 
+    def assign(self, centers: Tensor) -> Assignment:
+        errors, labels = self.nearest(centers)
+        sizes = ops.sum_by_label(torch.ones_like(self.points[..., :1]), labels, centers.shape[2], self.weights)
+        return Assignment(centers, labels, sizes[..., 0], self.total(errors))
+
+    def sums(self, state: Assignment) -> Tensor:
+        """Of each cluster's weighted rows, as (B, R, k, d)."""
+        return ops.sum_by_label(self.points, state.labels, state.centers.shape[2], self.weights)
+
+    def means(self, state: Assignment, sums: Tensor | None = None) -> Tensor:
+        sums, sizes = self.sums(state) if sums is None else sums, state.sizes[..., None]
+        return torch.where(sizes > 0, self.project((sums / sizes).to(self.points.dtype)), state.centers)
+
+    def any_moved(self, before: Assignment, after: Assignment) -> Tensor:
+        return (before.labels != after.labels).any(-1)
+
+    def draw_by_error(self, state: Assignment, generator: torch.Generator | None) -> Tensor:
+        return self.rows(ops.draw(self.removable_errors(state), state.centers.shape[2], generator))
+
+    def exact_errors(self, state: Assignment) -> Tensor:
+        """Each row's distance to its centre from their difference, free of the search's cancellation."""
+        batch, restarts, k, width = state.centers.shape
+        offsets = k * torch.arange(batch * restarts, device=state.labels.device).view(batch, restarts, 1)
+        all_centers = state.centers.reshape(-1, width)
+        errors = self.points.new_empty(state.labels.shape)
+        for tile in ops.row_tiles(errors.shape[2], 4 * batch * restarts * width, errors.device):
+            own_centers = torch.nn.functional.embedding(state.labels[..., tile] + offsets, all_centers)
+            errors[..., tile] = self.paired(self.points[:, None, tile], own_centers)
+        return errors
+
+    def removable_errors(self, state: Assignment) -> Tensor:
+        """Weighted errors, less what a row would keep with a centre on it, as a zero vector does under cosine."""
+        batch, n_rows, width = self.points.shape
+        parts = [self.points[:, None, tile] for tile in ops.row_tiles(n_rows, batch * width, self.points.device)]
+        floor = torch.cat([self.paired(part, part) for part in parts], -1)
+        return self.weighted((self.exact_errors(state) - floor).clamp_min_(0))
+
     def rounding_error(self) -> Tensor:
         """About how far off a sum of `nearest` distances can be, as (B, 1)."""
         return self.points.new_zeros(len(self.points), 1)
 
-    def settle(self, means: Tensor) -> Tensor:
-        """The best centres for clusters with these means."""
+    def project(self, means: Tensor) -> Tensor:
+        """The best centres for clusters with these means, which under cosine lie on the sphere."""
         return means
 
     def enter(self, centers: Tensor) -> Tensor:
         """Centres in the caller's coordinates, moved into this space's."""
-        return self.settle(centers)
+        return self.project(centers)
 
     def leave(self, centers: Tensor) -> Tensor:
         return centers
@@ -112,7 +149,7 @@ class Cosine(Space):
     """1 − cos, with centres of unit length. A zero vector is at distance 1 from everything."""
 
     def __init__(self, x: Tensor, weights: Tensor | None, fused: bool | None) -> None:
-        super().__init__(self.settle(x), weights, fused)
+        super().__init__(self.project(x), weights, fused)
 
     def over(self, x: Tensor, weights: Tensor | None) -> Space:
         return Cosine(x, weights, self.fused)
@@ -130,7 +167,7 @@ class Cosine(Space):
     def rounding_error(self) -> Tensor:
         return torch.finfo(self.points.dtype).eps * self.total(torch.ones_like(self.points[:, None, :, 0]))
 
-    def settle(self, means: Tensor) -> Tensor:
+    def project(self, means: Tensor) -> Tensor:
         return torch.nn.functional.normalize(means, dim=-1, eps=torch.finfo(means.dtype).tiny)
 
 
@@ -170,5 +207,4 @@ def make_space(x: Tensor, weights: Tensor | None, distance: Distance, fused: boo
         if fused:
             raise InputError("fused=True needs distance 'euclidean' or 'cosine'. Leave fused out for a function.")
         return Custom(x, weights, distance)
-    require_choice("distance", distance, ["euclidean", "cosine"])
     return Cosine(x, weights, fused) if distance == "cosine" else Euclidean(x, weights, fused)
