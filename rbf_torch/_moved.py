@@ -8,10 +8,10 @@ from typing import Any
 
 # For each module that is gone, where its classes are now. A class that was renamed too is given as "module:Name".
 MOVED = {
+    "estimators._pairs": {"Rules": "estimators._one_vs_one:OneVsOne"},
     "fitting._rows": {"Rows": "data:Outputs"},  # only outputs were pickled as rows
     "fitting._weighted_means": {"WeightedVote": "nn:RowNetwork", "WeightedNeighbors": "nn:NearestNeighbors"},
-    "solvers._kmeans": {"Clustering": "solvers.kmeans"},
-    "solvers._kmedoids": {"Medoids": "solvers.kmeans"},
+    "recipe._copies": {"Copies": "recipe"},
     "tables._features": dict.fromkeys(["DateColumn", "NumberColumn", "StringColumn", "TextColumn"], "tables.columns"),
     "tables._notation": {"Habits": "tables.cells:Conventions"},
     "tables._prepare": {"PreparedTable": "tables.columns"},

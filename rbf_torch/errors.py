@@ -2,10 +2,13 @@
 
 import contextlib
 import difflib
+import inspect
 import warnings
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 
 _MOST_QUOTED, _LONGEST_QUOTED = 12, 60
+_collected: ContextVar[list[str] | None] = ContextVar("collected_warnings", default=None)
 
 
 class InputError(ValueError):
@@ -20,8 +23,32 @@ class RBFWarning(UserWarning):
 
 
 def warn(message: str, *, depth: int = 1) -> None:
-    """Warn at the line that called into the package, `depth` of our functions up from here."""
-    warnings.warn(printable(message), RBFWarning, stacklevel=depth + 2)
+    """Warn at the line that called into the package."""
+    if (collected := _collected.get()) is not None:
+        collected.append(message)
+        return
+    frame, level = inspect.currentframe(), 1
+    # torch's frames are those of decorators such as `no_grad`.
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("rbf_torch", "torch"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), RBFWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Messages that `warn` gets inside go to a list, and are not shown. Other threads warn as before.
+
+    >>> with collected_warnings() as messages:
+    ...     warn("This trial has not converged.")
+    >>> messages
+    ['This trial has not converged.']
+    """
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
 
 
 @contextlib.contextmanager

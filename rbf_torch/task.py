@@ -7,8 +7,10 @@ Three forms of the thing to predict appear here:
 - Outputs (N, out) are what a network gives.
 """
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import torch
@@ -16,6 +18,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from rbf_torch import checks
+from rbf_torch.data import Outputs
+from rbf_torch.errors import InputError
 
 if TYPE_CHECKING:
     from torchmetrics import MetricCollection
@@ -68,6 +72,10 @@ class Task(ABC):
     def predict(self, outputs: Tensor) -> Tensor:
         """Values (..., out) or class numbers (...). From targets, it gives y back."""
 
+    def class_scores(self, outputs: Tensor) -> Tensor:
+        """(..., classes), which is what a softmax or a calibration takes."""
+        raise InputError("Probabilities are for classes, and this model predicts values. Use predict.")
+
     @abstractmethod
     def as_outputs(self, y: Tensor) -> Tensor:
         """Outputs at which the loss is small."""
@@ -90,6 +98,22 @@ class Task(ABC):
         """(...) for each row its mean squared error, or 1 if its class is wrong. The shapes may broadcast."""
 
     @abstractmethod
+    def error(self, outputs: Outputs) -> float:
+        """The weighted mean of `errors`."""
+
+    @abstractmethod
+    def score(self, outputs: Outputs) -> float:
+        """What users are told of held-out rows, under the name `metric`."""
+
+    @abstractmethod
+    def reported_error(self, outputs: Outputs) -> float:
+        """The error as users read it: the RMSE, or the share of wrong classes."""
+
+    @abstractmethod
+    def validation_losses(self, validation: Outputs, training: Outputs) -> tuple[float, float]:
+        """One model's loss on each, by which models of any kind can be ranked."""
+
+    @abstractmethod
     def metrics(self) -> "MetricCollection":
         """What is logged in training. They take what `for_metrics` gives."""
 
@@ -108,7 +132,7 @@ class Regression(Task):
         checks.as_targets(y, len(y), self.out_features)
 
     def encode(self, y: Tensor, dtype: torch.dtype) -> Tensor:
-        return y.to(dtype).reshape(len(y), self.out_features)
+        return y.to(dtype).reshape(len(y), -1)
 
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs
@@ -121,7 +145,7 @@ class Regression(Task):
         return self.out_features
 
     def loss(self, outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
-        targets = self.encode(y, outputs.dtype)
+        targets = y.to(outputs.dtype).reshape(outputs.shape)
         if weights is None:
             return functional.mse_loss(outputs, targets)
         return (self.errors(outputs, targets) * weights.to(outputs.dtype)).mean()
@@ -132,13 +156,24 @@ class Regression(Task):
     def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs - targets).square().mean(-1)
 
+    def error(self, outputs: Outputs) -> float:
+        return _mean_squared_error(outputs)
+
+    def score(self, outputs: Outputs) -> float:
+        return math.sqrt(self.error(outputs))
+
+    reported_error = score
+
+    def validation_losses(self, validation: Outputs, training: Outputs) -> tuple[float, float]:
+        return self.error(validation), self.error(training)
+
     def metrics(self) -> "MetricCollection":
         from rbf_torch import _metrics
 
         return _metrics.of_values()
 
     def for_metrics(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        return outputs, self.encode(y, outputs.dtype)
+        return outputs, y.to(outputs.dtype).reshape(outputs.shape)
 
 
 @dataclass(frozen=True)
@@ -163,7 +198,6 @@ class Classification(Task):
         return self.class_scores(outputs).argmax(-1)
 
     def class_scores(self, outputs: Tensor) -> Tensor:
-        """(..., classes), which is what a softmax or a calibration takes."""
         return functional.pad(outputs, (1, 0)) if self.out_features == 1 else outputs
 
     def as_outputs(self, y: Tensor) -> Tensor:
@@ -184,6 +218,19 @@ class Classification(Task):
     def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (self.predict(outputs) != self.predict(targets)).to(outputs.dtype)
 
+    def error(self, outputs: Outputs) -> float:
+        return outputs.share(self.errors(outputs.values, outputs.y) == 1)
+
+    def score(self, outputs: Outputs) -> float:
+        return outputs.share(self.errors(outputs.values, outputs.y) == 0)
+
+    reported_error = error
+
+    def validation_losses(self, validation: Outputs, training: Outputs) -> tuple[float, float]:
+        """Half the Brier score. Logits and least-squares outputs compare only once each is on its own best scale."""
+        sharpness = min((2 ** (power / 2) for power in range(-8, 13)), key=partial(_half_brier_score, validation))
+        return _half_brier_score(validation, sharpness), _half_brier_score(training, sharpness)
+
     def metrics(self) -> "MetricCollection":
         from rbf_torch import _metrics
 
@@ -191,6 +238,15 @@ class Classification(Task):
 
     def for_metrics(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return self.class_scores(outputs).softmax(1), y.long().flatten()
+
+
+def _mean_squared_error(outputs: Outputs) -> float:
+    return outputs.mean((outputs.values - outputs.y).square())
+
+
+def _half_brier_score(outputs: Outputs, sharpness: float) -> float:
+    shares = replace(outputs, values=(sharpness * outputs.values).softmax(1))
+    return _mean_squared_error(shares) * outputs.y.shape[1] / 2
 
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Classification)}

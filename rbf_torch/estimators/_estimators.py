@@ -1,6 +1,5 @@
 """The classifier and the regressor."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,91 +7,27 @@ import torch
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import column_or_1d, validate_data
 from torch import Tensor
 
-from rbf_torch import checks, ops, recipe
+from rbf_torch import checks
 from rbf_torch.errors import InputError, warn
-from rbf_torch.estimators import _pairs, _repeats
-from rbf_torch.estimators._bridge import TorchEstimator, as_tensor_or_none, as_weights, dense, isolated, weighted_rows
-from rbf_torch.fitting import Calibration, calibrate
-from rbf_torch.nn import STRING_SIMILARITIES
+from rbf_torch.estimators._arrays import as_tensor_or_none, as_weights, dense, observations, weighted_rows
+from rbf_torch.estimators._base import ModelEstimator, part_of_model
+from rbf_torch.estimators._one_vs_one import OneVsOne
+from rbf_torch.fitting import calibrate
+from rbf_torch.task import Classification, Regression
 
 
-class _Estimator(TorchEstimator):
-    def __init__(
-        self,
-        n_centers: int | str | None = None,
-        *,
-        gamma: float | None = None,
-        alpha: float | str = "auto",
-        method: str = "ridge",
-        basis: str = "gaussian",
-        similarity: str | None = None,
-        penalty: str = "l2",
-        neighbors: int | None = None,
-        degree: int | None = None,
-        learning_rate: float | None = None,
-        epochs: int | None = None,
-        random_state: Any = None,
-        device: str | torch.device = "cpu",
-    ) -> None:
-        self.n_centers, self.gamma, self.alpha, self.method = n_centers, gamma, alpha, method
-        self.basis, self.similarity, self.penalty = basis, similarity, penalty
-        self.neighbors, self.degree = neighbors, degree
-        self.learning_rate, self.epochs = learning_rate, epochs
-        self.random_state, self.device = random_state, device
-
-    def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int | None) -> recipe.Fit:
-        if self.similarity in STRING_SIMILARITIES:
-            raise InputError(f"Estimators take numbers. For strings, use rbf.select(similarity={self.similarity!r}).")
-        # A grid of settings gives numpy's numbers.
-        options = {
-            name: value.item() if isinstance(value, np.generic) else value
-            for name, value in self.get_params().items()
-            if name not in ("random_state", "class_weight")
-        }
-        settings = recipe.Settings(**options, seed=self._seed())
-        if len(x) < (settings.neighbors or 0) <= weights.sum():  # there were enough rows until copies were merged
-            settings = replace(settings, neighbors=len(x))
-        with isolated(self.device) as device:
-            rows, targets = checks.as_tensor("X", x), checks.as_tensor("y", y)
-            result = recipe.fit(rows, targets, settings, n_classes=n_classes, sample_weight=as_tensor_or_none(weights))
-            # In float32, a row's prediction would depend on which others come with it.
-            self.network_, self.warp_ = result.network.to(ops.wide_dtype(device)), result.warp
-        self.gamma_, self.alpha_, self.method_ = result.gamma, result.alpha, result.method
-        self.solver_ = result.solver
-        return result
-
-    def _train_further(
-        self, x: Tensor, y: Tensor, weights: np.ndarray, mixing: Tensor, shift: Any, epochs: int, learning_rate: float
-    ) -> None:
-        classify, sample_weight = isinstance(self, ClassifierMixin), as_tensor_or_none(weights)
-        with isolated(self.network_.layer.device):
-            network = recipe.with_outputs(self.network_, mixing, shift)
-            self.network_ = recipe.train_further(
-                network, x, y, classify, epochs, learning_rate, self._seed(), sample_weight
-            )
-
-    def _inputs(self, X: Any) -> Tensor:
-        check_is_fitted(self)
-        x = checks.as_tensor("X", dense(validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64)))
-        return x if self.warp_ is None else self.warp_.transform(x)
-
-    def _outputs(self, X: Any) -> Tensor:
-        x = self._inputs(X)
-        return self.network_.predict(x).double()
-
-
-class RBFRegressor(RegressorMixin, _Estimator):
+class RBFRegressor(RegressorMixin, ModelEstimator):
     """An RBF network for one value or several. Scale the columns first, as for an SVM.
 
     The arguments are the flags of `rbf-torch fit`, and validation chooses those that are left open.
 
     Attributes:
-        network_: The `RBFNetwork`. A prediction is its output times `y_scale_`, plus `y_mean_`.
+        model_: The `Model`. A prediction is its output times `y_scale_`, plus `y_mean_`.
         y_mean_, y_scale_: Numbers, or for several outputs an array each.
-        warp_: The `ColumnWarp` in front of it, or None.
+        network_, warp_: The model's `RBFNetwork`, and the `ColumnWarp` in front of that or None.
         gamma_, alpha_, method_: What was chosen.
         solver_: Of the head: "direct", "cg" for conjugate gradients, or None for a method that solves no system.
 
@@ -100,6 +35,8 @@ class RBFRegressor(RegressorMixin, _Estimator):
     >>> RBFRegressor(16, random_state=0).fit(x, np.sin(x[:, 0])).predict([[1.0]]).round(2)
     array([0.84])
     """
+
+    _task_for = Regression
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -112,7 +49,7 @@ class RBFRegressor(RegressorMixin, _Estimator):
             raise InputError("A logistic head predicts classes. Use RBFClassifier, or method='ridge'.")
         x, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, multi_output=True, ensure_min_samples=2)
         y = checks.as_targets(np.asarray(dense(y), dtype=np.float64), x.shape[0]).numpy()
-        x, y, weights = _repeats.observations(*weighted_rows(sample_weight, dense(x), y))
+        x, y, weights = observations(*weighted_rows(sample_weight, dense(x), y))
         if len(x) < 2:
             raise InputError(
                 "X has one distinct row of any weight. Add rows, or give more of them a weight above zero."
@@ -150,13 +87,14 @@ def _mean_and_scale(y: np.ndarray, weights: np.ndarray) -> tuple[Any, Any]:
     return (mean.item(), scale.item()) if len(mean) == 1 else (mean, scale)
 
 
-class RBFClassifier(ClassifierMixin, _Estimator):
+class RBFClassifier(ClassifierMixin, ModelEstimator):
     """An RBF network for classes. Scale the columns first, as for an SVM.
 
     The arguments are the flags of `rbf-torch fit`, and validation chooses those that are left open. `class_weight`
     is a dict from labels to factors on their rows' weights, or "balanced" to give each class the same total.
 
     Attributes:
+        model_: The `Model`, of which the next three are parts.
         network_: The `RBFNetwork`, with an output for each of `classes_`, or from an SVM for each pair of them.
         warp_: The `ColumnWarp` in front of it, or None.
         calibration_: From its outputs to probabilities. None until `calibrate`, if `fit` did not make the network.
@@ -169,8 +107,8 @@ class RBFClassifier(ClassifierMixin, _Estimator):
     ['in', 'out']
     """
 
-    _pairwise_rules: _pairs.Rules | None
-    calibration_: Calibration | None
+    _task_for = Classification
+    calibration_ = part_of_model("calibration")
     class_weight: dict[Any, float] | str | None = None  # for pickles from before there was such an argument
 
     def __init__(
@@ -208,6 +146,12 @@ class RBFClassifier(ClassifierMixin, _Estimator):
         )
         self.class_weight = class_weight
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases pickled an SVM's way of voting beside its network."""
+        super().__setstate__(state)
+        if rules := vars(self).pop("_pairwise_rules", None):
+            self._replace_parts(task=OneVsOne.among(**vars(rules)))
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit labels y (N,). A class whose `sample_weight` is all 0 is left out of `classes_`."""
         x, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, multi_output=True, ensure_min_samples=2)
@@ -222,9 +166,9 @@ class RBFClassifier(ClassifierMixin, _Estimator):
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError(f"y has one class of any weight, {classes[0]}. Add rows of another class.")
-        x, labels, weights = _repeats.observations(x, labels, weights)
-        self.calibration_ = self._fit(x, labels, self._by_class(classes, labels, weights), len(classes)).calibration
-        self.classes_, self._pairwise_rules = classes, None
+        x, labels, weights = observations(x, labels, weights)
+        self._fit(x, labels, self._by_class(classes, labels, weights), len(classes))
+        self.classes_ = classes
         return self
 
     def train_further(
@@ -234,31 +178,30 @@ class RBFClassifier(ClassifierMixin, _Estimator):
 
         An SVM's outputs for pairs are first summed into one for each class. Call `calibrate` afterwards.
         """
-        x, n_classes = self._inputs(X), len(self.classes_)
-        mixing = _pairs.signs(n_classes) if self._pairwise_rules else torch.eye(n_classes)
+        x, task = self._inputs(X), self.model_.task
+        mixing = task.signs if isinstance(task, OneVsOne) else torch.eye(len(self.classes_))
         labels, weights = self._labels_and_weights(y, sample_weight, len(x))
         self._train_further(x, labels, weights, mixing, 0.0, epochs, learning_rate)
-        self.calibration_ = self._pairwise_rules = None
         return self
 
     def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Set the probabilities from rows that the network was not fitted to. `fit` does this by itself."""
-        scores = self._class_scores(X)
-        labels, weights = self._labels_and_weights(y, sample_weight, len(scores))
+        outputs = self._outputs(X)
+        labels, weights = self._labels_and_weights(y, sample_weight, len(outputs))
+        scores = self.model_.task.class_scores(outputs)
         self.calibration_ = calibrate(scores, labels, sample_weight=as_tensor_or_none(weights))
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for each class, or with two classes the second's lead. From an SVM, that SVM's values."""
-        outputs = self._outputs(X)
-        if self._pairwise_rules:
-            return self._pairwise_rules.decision_values(outputs).numpy()
+        outputs, task = self._outputs(X), self.model_.task
+        if isinstance(task, OneVsOne):
+            return task.decision_values(outputs).numpy()
         return (outputs[:, 1] - outputs[:, 0] if len(self.classes_) == 2 else outputs).numpy()
 
     def predict(self, X: Any) -> np.ndarray:
-        outputs = self._outputs(X)
-        winners = self._pairwise_rules.winners(outputs) if self._pairwise_rules else outputs.argmax(1)
-        return self.classes_[winners.numpy()]
+        x = self._inputs(X)
+        return self.classes_[self.model_.predict(x).numpy()]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities (N, classes), among rows that are weighted as those of the fit were."""
@@ -269,17 +212,10 @@ class RBFClassifier(ClassifierMixin, _Estimator):
         return self._logits(X).log_softmax(1).numpy()
 
     def _logits(self, X: Any) -> Tensor:
-        scores = self._class_scores(X)
-        if self.calibration_ is None:
-            warn(
-                "These probabilities are not calibrated. Call calibrate(X, y) with rows that the model has not seen.",
-                depth=2,
-            )
-        return (self.calibration_ or Calibration()).logits(scores)
-
-    def _class_scores(self, X: Any) -> Tensor:
         outputs = self._outputs(X)
-        return self._pairwise_rules.margins(outputs) if self._pairwise_rules else outputs
+        if self.calibration_ is None:
+            warn("These probabilities are not calibrated. Call calibrate(X, y) with rows that the model has not seen.")
+        return self.model_.logits_of(outputs)
 
     def _labels_and_weights(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Tensor, np.ndarray]:
         matches = np.asarray(y).reshape(-1, 1) == self.classes_

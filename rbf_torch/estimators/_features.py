@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rbf_torch import checks, ops, recipe
 from rbf_torch.data import Rows
 from rbf_torch.errors import warn
-from rbf_torch.estimators import _repeats
-from rbf_torch.estimators._bridge import TorchEstimator, dense, isolated, weighted_rows
+from rbf_torch.estimators._arrays import dense, merged_rows, weighted_rows
+from rbf_torch.estimators._base import TorchEstimator, isolated
 
 _DEFAULT_CENTERS = 100
 
@@ -54,7 +54,7 @@ class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TorchEstima
         """Place the centres. y is ignored."""
         units = recipe.Settings(n_centers=self.n_centers, gamma=self.gamma, basis=self.basis).units
         x = dense(validate_data(self, X, accept_sparse="csr", dtype=np.float64))
-        distinct = _repeats.merged(*weighted_rows(sample_weight, x))
+        distinct = merged_rows(*weighted_rows(sample_weight, x))
         with isolated(self.device) as device:
             points, weights = (torch.from_numpy(part).to(ops.wide_dtype(device)).to(device) for part in distinct)
             rows = Rows(points, points[:, :0], weights)

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from rbf_torch import ops
 from rbf_torch.errors import InputError
-from rbf_torch.estimators import _pairs
-from rbf_torch.estimators._bridge import isolated
+from rbf_torch.estimators._base import isolated
 from rbf_torch.estimators._estimators import RBFClassifier, RBFRegressor
-from rbf_torch.nn import RBFLayer, RBFNetwork
+from rbf_torch.estimators._one_vs_one import OneVsOne
+from rbf_torch.nn import Model, RBFLayer, RBFNetwork
+from rbf_torch.task import Regression, Task
 
 
 def from_svm(svm: Any, *, device: str | torch.device = "cpu") -> Any:
@@ -47,21 +48,20 @@ def from_svm(svm: Any, *, device: str | torch.device = "cpu") -> Any:
         centers, beta = centers.new_zeros(1, svm.n_features_in_), beta.new_zeros(1, 1)
     gamma = float(svm._gamma)  # the only place that holds the value behind "scale" and "auto"
 
-    estimator: Any = (RBFClassifier if isinstance(svm, SVC | NuSVC) else RBFRegressor)(gamma=gamma, device=device)
-    if isinstance(estimator, RBFClassifier):
-        estimator.classes_, estimator.calibration_ = svm.classes_.copy(), None
-        estimator._pairwise_rules = _pairs.Rules(
-            len(svm.classes_), svm.decision_function_shape == "ovr", svm.break_ties
-        )
-        beta = _by_pair(beta, svm.n_support_)
+    estimator: Any
+    task: Task
+    if isinstance(svm, SVC | NuSVC):
+        estimator, beta = RBFClassifier(gamma=gamma, device=device), _by_pair(beta, svm.n_support_)
+        estimator.classes_ = svm.classes_.copy()
+        task = OneVsOne.among(len(svm.classes_), svm.decision_function_shape == "ovr", svm.break_ties)
     else:
+        estimator, task = RBFRegressor(gamma=gamma, device=device), Regression(1)
         estimator.y_mean_, estimator.y_scale_ = 0.0, 1.0
     with isolated(device) as place:
         layer = RBFLayer.from_centers(centers, gamma=gamma, device=place, dtype=ops.wide_dtype(place))
-        estimator.network_, estimator.warp_ = RBFNetwork(layer, len(beta)), None
+        estimator.model_ = Model(RBFNetwork(layer, len(beta)), task)
     estimator.network_.head.load_state_dict({"weight": beta, "bias": _dense(svm.intercept_)})
-    estimator.gamma_, estimator.alpha_, estimator.method_ = gamma, None, "svm"
-    estimator.solver_ = None
+    estimator.gamma_, estimator.alpha_, estimator.method_, estimator.solver_ = gamma, None, "svm", None
     for name in ("n_features_in_", "feature_names_in_"):
         if hasattr(svm, name):
             setattr(estimator, name, getattr(svm, name))

@@ -79,9 +79,8 @@ class Model(nn.Module):
 
     def logits_of(self, outputs: Tensor) -> Tensor:
         """What the softmax is taken of, in float64."""
-        if self.task.n_classes is None:
-            raise InputError("Probabilities are for classes, and this model predicts values. Use predict.")
-        return outputs.double() if self.calibration is None else self.calibration.logits(outputs)
+        scores = self.task.class_scores(outputs.double())
+        return scores if self.calibration is None else self.calibration.logits(scores)
 
     def half_width(self, level: float) -> float:
         """How far to go on each side of a value, to cover about the share `level` of new rows."""

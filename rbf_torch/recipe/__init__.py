@@ -1,11 +1,11 @@
-"""From tensors and a few settings to the best network."""
+"""From tensors and a few settings to the best `Model`."""
 
 from rbf_torch.recipe._compare import Outcome, compare
-from rbf_torch.recipe._copies import Copies
-from rbf_torch.recipe._fit import Fit, Interrupted, fit
-from rbf_torch.recipe._further import train_further, with_outputs
+from rbf_torch.recipe._fine_tuning import fine_tune, train_further, with_outputs
+from rbf_torch.recipe._fit import fit
 from rbf_torch.recipe._held_out import HeldOut
 from rbf_torch.recipe._plans import Plan
+from rbf_torch.recipe._result import Copies, Fit, Interrupted
 from rbf_torch.recipe._search import Trial
 from rbf_torch.recipe._settings import Settings
 from rbf_torch.recipe._streamed import can_stream, finish_on_all
@@ -21,6 +21,7 @@ __all__ = [
     "Trial",
     "can_stream",
     "compare",
+    "fine_tune",
     "finish_on_all",
     "fit",
     "train_further",

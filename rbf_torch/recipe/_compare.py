@@ -15,9 +15,9 @@ from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import Units, fit_ridge, refine, select
 from rbf_torch.nn import Model, RBFLayer, RBFNetwork, starting_gamma
-from rbf_torch.recipe._fit import as_rows
+from rbf_torch.recipe._fit import task_and_rows
 from rbf_torch.recipe._settings import Settings
-from rbf_torch.task import Task
+from rbf_torch.task import Regression, Task
 from rbf_torch.training import loop
 
 _BATCH_SIZE = 256
@@ -58,15 +58,16 @@ def compare(
     x, y = checks.as_rows("x", x), checks.as_tensor("y", y).detach()
     for size in sizes:
         Settings(method="hybrid", n_centers=size).require_fitting(len(x), n_classes)
-    rows = as_rows(x, y, n_classes, torch.device(settings.device)).grouped(drop_copies=not settings.counts_copies)
+    task, rows = task_and_rows(x, y, n_classes, torch.device(settings.device))
+    rows = rows.grouped(drop_copies=not settings.counts_copies)
     if rows.n_groups < 10:
         copies = " without their copies" * (rows.n_groups < len(x))
         raise InputError(f"A comparison needs at least 10 rows, and there are {rows.n_groups}{copies}. Add rows.")
-    return _outcomes(rows, n_classes is not None, settings, sizes, n_seeds)
+    return _outcomes(rows, task, settings, sizes, n_seeds)
 
 
-def _outcomes(rows: Rows, classify: bool, settings: Settings, sizes: Sequence[int], n_seeds: int) -> Iterator[Outcome]:
-    training, test = rows.split(rows.n_groups // 5, classify, ops.seeded(settings.seed))
+def _outcomes(rows: Rows, task: Task, settings: Settings, sizes: Sequence[int], n_seeds: int) -> Iterator[Outcome]:
+    training, test = rows.split(rows.n_groups // 5, task.n_classes is not None, ops.seeded(settings.seed))
     distinct = len(distinct_rows(training.x, max(sizes)))
     # Ridge can gain a little from wider units still, with a huge β that no descent would reach.
     gammas = [starting_gamma(training.x) * 2**power for power in range(8)]
@@ -82,14 +83,14 @@ def _outcomes(rows: Rows, classify: bool, settings: Settings, sizes: Sequence[in
             generator=ops.seeded(settings.seed, size),
         )
         for seed in range(settings.seed, settings.seed + n_seeds):
-            yield from _Race(training, test, classify, settings, size, chosen.gamma, chosen.alpha, seed).outcomes()
+            yield from _Race(training, test, task, settings, size, chosen.gamma, chosen.alpha, seed).outcomes()
 
 
 @dataclass(frozen=True)
 class _Race:
     training: Rows
     test: Rows
-    classify: bool
+    task: Task
     settings: Settings
     n_centers: int
     gamma: float
@@ -109,7 +110,7 @@ class _Race:
     def _start(self) -> RBFNetwork:
         centers = Units().centers(self.training, self.n_centers, ops.seeded(self.seed))
         layer = RBFLayer.from_centers(centers, gamma=self.gamma, widths="center_feature", projection=True)
-        network = RBFNetwork(layer, self.training.y.shape[1])
+        network = RBFNetwork(layer, self.task.out_features)
         for parameter in network.head.parameters():
             torch.nn.init.zeros_(parameter)
         return network
@@ -124,7 +125,7 @@ class _Race:
         run.network, settings = loop.trainable_copy(
             run.network.float(), freeze=freeze, alpha=self.alpha, learning_rate=rate
         )
-        model = Model(run.network, Task.named("regression", settings.out_features))
+        model = Model(run.network, Regression(settings.out_features))  # for classes too
         x, y = self.training.x.float(), self.training.y.float()
         batches = loop.TensorBatches(x, y, batch_size=_BATCH_SIZE, seed=self.seed, n_batches=steps)
         loop.train(model, settings, batches, seed=self.seed, after_step=partial(run.sample, steps))
@@ -139,10 +140,7 @@ class _Race:
         return Outcome(method, self.n_centers, self.seed, self.gamma, self.alpha, objective, run.curve)
 
     def _test_error(self, network: RBFNetwork) -> float:
-        outputs = network.predict(self.test.x)
-        if self.classify:
-            return int((outputs.argmax(1) != self.test.y.argmax(1)).sum()) / len(self.test)
-        return float((outputs - self.test.y).square().mean().sqrt())
+        return self.task.reported_error(self.test.with_outputs(network.predict(self.test.x)))
 
 
 class _Run:

@@ -1,6 +1,5 @@
 """A network's score on rows that played no part in choosing it, beside two baselines."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor
 
 from rbf_torch.data import Rows
 from rbf_torch.solvers import NormalEquations
+from rbf_torch.task import Task
 
 
 @dataclass(frozen=True)
@@ -25,29 +25,26 @@ class HeldOut:
         )
 
 
-def score_held_out(outputs: Tensor, fitted: Rows, held_out: Rows, classify: bool, has_columns: bool) -> HeldOut:
+def score_held_out(outputs: Tensor, training: Rows, held_out: Rows, task: Task, has_columns: bool) -> HeldOut:
     def score(outputs: Tensor) -> float:
-        y, outputs = held_out.y, outputs.to(held_out.y.dtype).to(held_out.y.device)
-        if classify:
-            return held_out.share(outputs.argmax(-1) == y.argmax(-1))
-        return math.sqrt(held_out.mean((outputs - y).square()))
+        return task.score(held_out.with_outputs(outputs.to(held_out.y.dtype).to(held_out.y.device)))
 
     return HeldOut(
         rows=len(held_out),
-        metric="accuracy" if classify else "rmse",
+        metric=task.metric,
         network=score(outputs),
-        linear=score(_linear_predictions(fitted.merged(), held_out.x)) if has_columns else None,
-        constant=score(fitted.total(fitted.y) / fitted.total_weight),
+        linear=score(_linear_predictions(training.merged(), held_out.x)) if has_columns else None,
+        constant=score(training.total(training.y) / training.total_weight),
     )
 
 
-def _linear_predictions(fitted: Rows, x: Tensor) -> Tensor:
-    if x.shape[1] > len(fitted):
+def _linear_predictions(training: Rows, x: Tensor) -> Tensor:
+    if x.shape[1] > len(training):
         # β lies in the span of the rows, so a wide table needs no matrix of its columns' size.
-        span = torch.linalg.qr(fitted.x.mT).Q
-        fitted, x = fitted.with_x(fitted.x @ span), x @ span
-    equations = NormalEquations(x.shape[1], fitted.y.shape[1], x.device)
-    for tile in fitted.tiles(x.shape[1], x.device):
+        span = torch.linalg.qr(training.x.mT).Q
+        training, x = training.with_x(training.x @ span), x @ span
+    equations = NormalEquations(x.shape[1], training.y.shape[1], x.device)
+    for tile in training.tiles(x.shape[1], x.device):
         equations.add(tile.x, tile.y, tile.weights)
     path = equations.factorize()
     alphas = path.alphas(x.dtype)

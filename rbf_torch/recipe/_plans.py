@@ -1,15 +1,17 @@
 """Ways of fitting, each with all its settings, so that one can be tried on some rows and repeated on all."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from rbf_torch import nn, ops
+from rbf_torch import ops
 from rbf_torch.data import Rows, distinct_rows
+from rbf_torch.errors import warn
 from rbf_torch.fitting import (
     Units,
     fit_ridge,
@@ -20,7 +22,7 @@ from rbf_torch.fitting import (
     solved_network,
     uniform_vote,
 )
-from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork, basis_of, starting_gamma
+from rbf_torch.nn import ColumnWarp, Model, RBFLayer, RBFNetwork, basis_of, starting_gamma
 from rbf_torch.task import Task
 from rbf_torch.training import loop
 
@@ -28,52 +30,58 @@ _PIECES = 32
 _MOST_LOGISTIC_STEPS = 600
 _MOST_ROWS_FOR_KNOTS = 20_000
 
-
-@dataclass(frozen=True)
-class Model:
-    network: RBFNetwork
-    warp: ColumnWarp | None = None
-    alpha: float = 0.0
-    doubts: tuple[str, ...] = ()  # to warn of, if this is the model that the user gets
-    solver: str | None = None  # of a head that is solved by least squares
-
-    def predict(self, x: Tensor) -> Tensor:
-        return self.network.predict(x if self.warp is None else self.warp.transform(x))
-
-    def at(self, rows: Rows) -> Rows:
-        """The rows, with the outputs in place of x."""
-        return rows.with_x(self.predict(rows.x))
-
-
 # Called as a fit goes on, with the unfinished model and the share of the work that is done.
 Watch = Callable[[Model, float], None]
 
 
+@dataclass(frozen=True)
+class Fitted:
+    """A plan's model, and how its head was found."""
+
+    model: Model
+    alpha: float = 0.0
+    solver: str | None = None  # of a head that is solved by least squares
+
+
+class Plan(ABC):
+    """A way of fitting with all its settings. Each has a `style` too, a few words that tell it from its like."""
+
+    method: ClassVar[str]
+    gamma: float | None
+
+    @property
+    def chooses_gamma(self) -> bool:
+        """Whether the widths are known only from the fitted layer."""
+        return False
+
+    @abstractmethod
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted: ...
+
+
 @dataclass(frozen=True, kw_only=True)
-class Ridge:
+class Ridge(Plan):
     """k-means centres, one fixed width and a closed-form head."""
 
-    method: ClassVar[str] = "ridge"
-    style: ClassVar[str] = "fixed centres"
+    method = "ridge"
+    style = "fixed centres"
     n_centers: int | str
     gamma: float
     alpha: float
     units: Units
+    start: Tensor | None = field(default=None, repr=False)  # k-means goes on from these centres, if there are as many
 
-    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
-        return self.fit_from(None, rows, generator)
-
-    def fit_from(self, start: Tensor | None, rows: Rows, generator: torch.Generator) -> Model:
-        """k-means goes on from the given centres, if there are as many."""
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
         network, fit, doubts = solved_network(
-            rows, self.n_centers, self.gamma, self.alpha, self.units, start=start, generator=generator
+            rows, self.n_centers, self.gamma, self.alpha, self.units, start=self.start, generator=generator
         )
-        return Model(network, alpha=self.alpha, doubts=tuple(doubts), solver=fit.solver)
+        for doubt in doubts:
+            warn(doubt)
+        return Fitted(Model(network, task), self.alpha, fit.solver)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Logistic:
-    method: ClassVar[str] = "logistic"
+class Logistic(Plan):
+    method = "logistic"
     n_centers: int | str
     gamma: float
     alpha: float
@@ -83,27 +91,27 @@ class Logistic:
     def style(self) -> str:
         return f"alpha {self.alpha:.2g}"
 
-    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
         layer = self.units.layer(self.units.centers(rows, self.n_centers, generator), self.gamma)
-        model = Model(RBFNetwork(layer, rows.y.shape[1]), alpha=self.alpha)
-        labels, steps = rows.y.argmax(1), _MOST_LOGISTIC_STEPS
+        model, steps = Model(RBFNetwork(layer, task.out_features), task), _MOST_LOGISTIC_STEPS
         fit = logistic_head(
             model.network,
             rows.x,
-            labels,
+            task.predict(rows.y),
             rows.weights,
             self.alpha,
             steps,
             1e-4,
             lambda step: watch(model, step / steps),
         )
-        doubt = f"The logistic head has not quite converged. An alpha above {self.alpha:.2g} would converge sooner."
-        return model if fit.converged else replace(model, doubts=(doubt,))
+        if not fit.converged:
+            warn(f"The logistic head has not quite converged. An alpha above {self.alpha:.2g} would converge sooner.")
+        return Fitted(model, self.alpha)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Vote:
-    method: ClassVar[str] = "vote"
+class Vote(Plan):
+    method = "vote"
     gamma: float
     basis: str
 
@@ -111,15 +119,15 @@ class Vote:
     def style(self) -> str:
         return f"gamma {self.gamma:.3g}"
 
-    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
         network = uniform_vote(rows.x, rows.y, gamma=self.gamma, basis=self.basis)
         network.masses = rows.weights
-        return Model(network)
+        return Fitted(Model(network, task))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Neighbors:
-    method: ClassVar[str] = "neighbors"
+class Neighbors(Plan):
+    method = "neighbors"
     k: int
     gamma: float | None
 
@@ -127,39 +135,42 @@ class Neighbors:
     def style(self) -> str:
         return f"k = {self.k}"
 
-    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
         network = nearest_neighbors(rows.x, rows.y, k=min(self.k, len(rows)), gamma=self.gamma)
         network.masses = rows.weights
-        return Model(network)
+        return Fitted(Model(network, task))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Interpolation:
-    method: ClassVar[str] = "interpolate"
+class Interpolation(Plan):
+    method = "interpolate"
     gamma: float | None  # None chooses it anew in each fit, as more rows need narrower units
     alpha: float
     basis: str
     degree: int | None
 
     @property
-    def may_narrow(self) -> bool:
+    def chooses_gamma(self) -> bool:
         return self.gamma is None and basis_of(self.basis).has_width
 
     @property
     def style(self) -> str:
         return self.basis if self.gamma is None else f"gamma {self.gamma:.3g}"
 
-    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
-        shape = (rows.y.shape[1],)
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
+        shape = (task.out_features,)
         network, repeats, trouble = interpolant(rows, self.gamma, self.basis, self.degree, self.alpha, shape)
-        return Model(network, alpha=self.alpha, doubts=tuple(filter(None, (repeats, trouble))), solver="direct")
+        for doubt in filter(None, (repeats, trouble)):
+            warn(doubt)
+        return Fitted(Model(network, task), self.alpha, "direct")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hybrid:
+class Hybrid(Plan):
     """L-BFGS on the evidence, for a width for each column and perhaps the centres."""
 
-    method: ClassVar[str] = "hybrid"
+    method = "hybrid"
+    chooses_gamma = True
     style: str
     n_centers: int | str
     gamma: float | None
@@ -169,7 +180,7 @@ class Hybrid:
     most_rows: int  # that the layer is refined on. The head is solved on all
     basis: str
 
-    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
         warp = _starting_warp(rows)
         rows = rows.with_x(warp.transform(rows.x))
         sample = _sample(rows.merged(), self.most_rows, generator)  # the evidence would take copies for proof
@@ -181,7 +192,8 @@ class Hybrid:
             basis=self.basis,
         )
         layer.mu.requires_grad_(self.moves_centers)
-        network = RBFNetwork(layer, rows.y.shape[1])
+        network = RBFNetwork(layer, task.out_features)
+        model = Model(network, task, warp=warp)
         # The evidence counts weight as rows, so heavy rows would pass for more proof than they are.
         unit, asked = sample.mean_weight, self.alpha
         if unit != 1 and not isinstance(asked, str):
@@ -194,22 +206,22 @@ class Hybrid:
             sample_weight=None if sample.weights is None else sample.weights / unit,
             max_iter=self.steps,
             criterion="error" if self.alpha == 0 else "evidence",
-            progress=lambda step: watch(Model(network, warp), min(step / self.steps, 1)),
+            progress=lambda step: watch(model, min(step / self.steps, 1)),
         )
         alpha, solver = refined.alpha * unit, "direct"
         if len(sample) < len(rows):
             solver = fit_ridge(network, rows.x, rows.y, alpha=alpha, sample_weight=rows.weights, cv="gcv").solver
         layer.mu.requires_grad_(True)
-        return Model(network, warp, alpha, solver=solver)
+        return Fitted(model, alpha, solver)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gradient:
-    """Adam on everything. The settings are those of `RBFModule`."""
+class Gradient(Plan):
+    """Adam on everything. The settings are those of the training loop."""
 
-    method: ClassVar[str] = "gradient"
+    method = "gradient"
+    chooses_gamma = True
     style: str
-    classify: bool
     n_centers: int | str
     gamma: float | None
     alpha: float
@@ -227,15 +239,12 @@ class Gradient:
     def steps(self, n_rows: int) -> int:
         return math.ceil(self.epochs * math.ceil(n_rows / self.batch_size))
 
-    def fit(self, rows: Rows, generator: torch.Generator, watch: Watch) -> Model:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
         warp = None if self.warp == "none" else _starting_warp(rows)
         warped = (rows.x if warp is None else warp.transform(rows.x)).float()
-        x = rows.x if self.warp == "learned" else warped
-        y = rows.y.argmax(1) if self.classify else rows.y.float()
-        seed = int(torch.randint(2**62, (), generator=generator))
         settings = loop.Settings(
-            x.shape[1],
-            rows.y.shape[1],
+            rows.x.shape[1],
+            task.out_features,
             gamma=self.gamma,
             width_spread=self.width_spread,
             basis=self.basis,
@@ -246,25 +255,23 @@ class Gradient:
             input_noise=self.input_noise,
             dropout=self.dropout,
         )
-        is_all = self.n_centers == "all"
-        n_centers = len(x) if is_all else len(distinct_rows(warped, int(self.n_centers)))
-        network = loop.new_network(settings, n_centers, device=x.device)
-        task = Task.named("classification" if self.classify else "regression", rows.y.shape[1])
-        steps = self.steps(len(x))
+        seed = int(torch.randint(2**62, (), generator=generator))
+        steps, is_all = self.steps(len(rows)), self.n_centers == "all"
+        n_centers = len(rows) if is_all else len(distinct_rows(warped, int(self.n_centers)))
+        model = Model(loop.new_network(settings, n_centers, device=rows.x.device), task, warp=warp)
+        # A warp that is not learned has been applied once and for all.
+        trained, x = (model, rows.x) if self.warp == "learned" else (Model(model.network, task), warped)
         weights = [] if rows.weights is None else [(rows.weights / rows.mean_weight).float()]
-        batches = loop.TensorBatches(x, y, *weights, batch_size=self.batch_size, seed=seed, n_batches=steps)
+        y = task.predict(rows.y.float())
         loop.train(
-            nn.Model(network, task, warp=warp if self.warp == "learned" else None),
+            trained,
             settings,
-            batches,
+            loop.TensorBatches(x, y, *weights, batch_size=self.batch_size, seed=seed, n_batches=steps),
             seed=seed,
             centers="all" if is_all else "kmeans",
-            after_step=lambda step: watch(Model(network, warp), step / steps),
+            after_step=lambda step: watch(model, step / steps),
         )
-        return Model(network, warp, self.alpha)
-
-
-Plan = Ridge | Logistic | Vote | Neighbors | Interpolation | Hybrid | Gradient
+        return Fitted(model, self.alpha)
 
 
 def _sample(rows: Rows, most: int, generator: torch.Generator) -> Rows:

@@ -1,17 +1,22 @@
 """Trying plans on validation rows, and remembering the best."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 
-from rbf_torch.data import Rows
-from rbf_torch.recipe._plans import Model, Plan
+from rbf_torch.data import Outputs, Rows
+from rbf_torch.errors import collected_warnings, warn
+from rbf_torch.nn import Model
+from rbf_torch.recipe._plans import Fitted, Plan
+from rbf_torch.task import Task
 
 _FEWEST_VALIDATION_ROWS, _MOST_VALIDATION_ROWS = 1_000, 20_000
 _FOLDS = 4
 _ROWS_FOR_TRAINING_LOSS = 4_000
+
+Fold = tuple[Rows, Rows]  # training and validation rows
 
 
 @dataclass(frozen=True)
@@ -20,10 +25,10 @@ class Trial:
 
     plan: Plan
     model: Model  # of the last fold
-    error: float  # the share of wrong classes, or the mean squared error
-    loss: float  # the same for values. For classes, half the Brier score at the best temperature
+    error: float  # the task's: the share of wrong classes, or the mean squared error
+    loss: float  # its validation loss
     training_loss: float
-    validation: Rows  # with the outputs in place of x
+    validation: Outputs
 
     @property
     def rank(self) -> float:
@@ -32,63 +37,66 @@ class Trial:
 
 
 class Search:
-    """Scores plans on one split of many rows, or on four folds of few."""
+    """Scores plans on one split of many rows, or on four folds of few. Trials do not warn, since most are discarded."""
 
     def __init__(
-        self, rows: Rows, classify: bool, generator: torch.Generator, on_step: Callable[[Plan, float], None]
+        self, rows: Rows, task: Task, generator: torch.Generator, on_step: Callable[[Plan, float], None]
     ) -> None:
         if rows.n_groups >= 5 * _FEWEST_VALIDATION_ROWS:
             n_validation = min(max(rows.n_groups // 8, _FEWEST_VALIDATION_ROWS), _MOST_VALIDATION_ROWS)
-            self.folds = [rows.split(n_validation, classify, generator)]
+            self.folds = [rows.split(n_validation, task.n_classes is not None, generator)]
         else:
-            self.folds = rows.folds(_FOLDS, classify)
-        self.trials: list[Trial] = []
-        self._classify, self._generator, self._on_step = classify, generator, on_step
-        self._unfinished: tuple[Plan, Model, int] | None = None
+            self.folds = rows.folds(_FOLDS, task.n_classes is not None)
+        self._task, self._generator, self._on_step = task, generator, on_step
+        self._trials: list[tuple[Trial, Fitted, Sequence[str]]] = []  # each with its last fold's fit and warnings
+        self._unfinished: tuple[Plan, Model, Fold] | None = None
 
     @property
     def best(self) -> Trial:
         """The best by rank, of those whose error is no worse than ridge's."""
-        limit = min((trial.error for trial in self.trials if trial.plan.method == "ridge"), default=torch.inf)
-        return min((trial for trial in self.trials if trial.error <= limit), key=lambda trial: trial.rank)
+        trials = [trial for trial, _, _ in self._trials]
+        limit = min((trial.error for trial in trials if trial.plan.method == "ridge"), default=torch.inf)
+        return min((trial for trial in trials if trial.error <= limit), key=lambda trial: trial.rank)
+
+    @property
+    def has_improved(self) -> bool:
+        """Whether the latest trial is the best."""
+        return self.best is self._trials[-1][0]
 
     def run(self, plan: Plan) -> Trial:
-        models = [
-            plan.fit(fitted, self._generator, partial(self._watch, plan, fold))
-            for fold, (fitted, _) in enumerate(self.folds)
-        ]
-        self.trials.append(self._scored(plan, models, self.folds))
+        models = []
+        for number, (training, _) in enumerate(self.folds):
+            with collected_warnings() as warnings:
+                fitted = plan.fit(training, self._task, self._generator, partial(self._watch, plan, number))
+            models.append(fitted.model)
+        trial = self._scored(plan, models, self.folds)
+        self._trials.append((trial, fitted, warnings))
         self._unfinished = None
-        return self.trials[-1]
+        return trial
 
-    def salvage(self) -> bool:
-        """After Ctrl-C, let the model that was in training compete. Returns whether there is any model."""
+    def salvage(self) -> Fitted | None:
+        """After Ctrl-C, the best trial's fit, if there is any. The model that was in training competes too."""
         # One fold's score cannot be set against that of all folds.
-        if self._unfinished is not None and (len(self.folds) == 1 or not self.trials):
+        if self._unfinished is not None and (len(self.folds) == 1 or not self._trials):
             plan, model, fold = self._unfinished
-            self.trials.append(self._scored(plan, [model], [self.folds[fold]]))
-        return bool(self.trials)
+            self._trials.append((self._scored(plan, [model], [fold]), Fitted(model), ()))
+        for trial, fitted, warnings in self._trials:
+            if trial is self.best:
+                for message in warnings:
+                    warn(message)
+                return fitted
+        return None
 
-    def _watch(self, plan: Plan, fold: int, model: Model, done: float) -> None:
-        self._unfinished = plan, model, fold
-        self._on_step(plan, (fold + done) / len(self.folds))
+    def _watch(self, plan: Plan, number: int, model: Model, done: float) -> None:
+        self._unfinished = plan, model, self.folds[number]
+        self._on_step(plan, (number + done) / len(self.folds))
 
-    def _scored(self, plan: Plan, models: list[Model], folds: list[tuple[Rows, Rows]]) -> Trial:
-        unseen = Rows.joined([model.at(rows) for model, (_, rows) in zip(models, folds, strict=True)])
-        seen = models[-1].at(folds[-1][0][:_ROWS_FOR_TRAINING_LOSS])
-        if not self._classify:
-            mse = _mse(unseen)
-            return Trial(plan, models[-1], mse, mse, _mse(seen), unseen)
-
-        # Logits and least-squares outputs can be compared only once each is on its own best scale.
-        sharpness = min((2 ** (power / 2) for power in range(-8, 13)), key=partial(_brier, unseen))
-        error = unseen.share(unseen.x.argmax(1) != unseen.y.argmax(1))
-        return Trial(plan, models[-1], error, _brier(unseen, sharpness), _brier(seen, sharpness), unseen)
-
-
-def _mse(outputs: Rows) -> float:
-    return outputs.mean((outputs.x - outputs.y).square())
+    def _scored(self, plan: Plan, models: list[Model], folds: list[Fold]) -> Trial:
+        validation = Outputs.joined([outputs_at(rows, model) for model, (_, rows) in zip(models, folds, strict=True)])
+        training = outputs_at(folds[-1][0][:_ROWS_FOR_TRAINING_LOSS], models[-1])
+        losses = self._task.validation_losses(validation, training)
+        return Trial(plan, models[-1], self._task.error(validation), *losses, validation)
 
 
-def _brier(outputs: Rows, sharpness: float) -> float:
-    return _mse(outputs.with_x((sharpness * outputs.x).softmax(1))) * outputs.y.shape[1] / 2
+def outputs_at(rows: Rows, model: Model) -> Outputs:
+    return rows.with_outputs(model.outputs(rows.x))

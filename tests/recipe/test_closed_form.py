@@ -52,3 +52,19 @@ def test_centres_are_capped_by_all_rows_and_not_by_the_split(device):
     assert recipe.fit(x, x[:, 0], recipe.Settings(n_centers=48, device=str(device))).network.layer.n_centers == 48
     with pytest.warns(RBFWarning, match="Using 50 centres, not 500"):
         recipe.fit(x, x[:, 0], recipe.Settings(n_centers=500, device=str(device)))
+
+
+def test_the_model_of_values_has_intervals_that_cover_new_rows():
+    x = torch.randn(4000, 1)
+    y = x.sin() + 0.1 * torch.randn(4000, 1)
+    model = recipe.fit(x[:2000], y[:2000], recipe.Settings(n_centers=8)).model
+    is_covered = (model.predict(x[2000:]) - y[2000:]).abs() < model.half_width(0.8)
+    assert is_covered.double().mean() == pytest.approx(0.8, abs=0.06)
+
+
+def test_the_model_of_classes_gives_calibrated_probabilities():
+    x = torch.randn(2000, 1)
+    truth = (2 * x[:, 0]).sigmoid()
+    model = recipe.fit(x, truth.bernoulli(), recipe.Settings(n_centers=8), n_classes=2).model
+    assert (model.probabilities(x)[:, 1] - truth).abs().mean() < 0.05
+    assert torch.equal(model.predict(x), model.probabilities(x).argmax(1))

@@ -38,14 +38,28 @@ def train_further(
     sample_weight: Tensor | None = None,
 ) -> RBFNetwork:
     """A trained copy. y is class numbers, or standardised values."""
+    model = Model(network, Task.named("classification" if classify else "regression", network.head.out_features))
+    return fine_tune(model, x, y, epochs, learning_rate, seed, sample_weight).network
+
+
+def fine_tune(
+    model: Model,
+    x: Tensor,
+    y: Tensor,
+    epochs: int,
+    learning_rate: float,
+    seed: int,
+    sample_weight: Tensor | None = None,
+) -> Model:
+    """A model with a trained copy of the network, behind the same warp. It has no calibration and no intervals."""
     checks.require_count("epochs", epochs)
-    x, y = checks.as_rows("x", x), checks.as_tensor("y", y).detach()
+    x, y = model.warped(checks.as_rows("x", x)), checks.as_tensor("y", y).detach()
     sample_weight = None if sample_weight is None else checks.as_weights(sample_weight, (len(x),))
-    task, device = "classification" if classify else "regression", network.layer.device
-    network, settings = loop.trainable_copy(network, learning_rate=learning_rate)
-    x, y = x.to(network.layer.dtype).to(device), (y if classify else y.to(network.layer.dtype)).to(device)
+    network, settings = loop.trainable_copy(model.network, learning_rate=learning_rate)
+    dtype, device = network.layer.dtype, network.layer.device
+    x, y = x.to(dtype).to(device), (y.to(dtype) if y.is_floating_point() else y).to(device)
     steps = epochs * math.ceil(len(x) / _BATCH_SIZE)
     weights = [] if sample_weight is None else [(sample_weight / sample_weight.mean()).to(x)]
     batches = loop.TensorBatches(x, y, *weights, batch_size=_BATCH_SIZE, seed=seed, n_batches=steps)
-    loop.train(Model(network, Task.named(task, settings.out_features)), settings, batches, seed=seed)
-    return network
+    loop.train(Model(network, model.task), settings, batches, seed=seed)
+    return Model(network, model.task, warp=model.warp)
