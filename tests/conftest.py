@@ -30,8 +30,8 @@ def _seeded():
 @pytest.fixture
 def small_tiles(monkeypatch):
     """Tiles of 64 rows, so that small data takes the paths of large data."""
-    monkeypatch.setattr("rbf_torch.ops._tiles._CPU_ELEMENTS", 1)
-    monkeypatch.setattr("rbf_torch.ops._tiles._ACCELERATOR_ELEMENTS", 1)
+    monkeypatch.setattr("rbf_torch.ops._devices._CPU_ELEMENTS", 1)
+    monkeypatch.setattr("rbf_torch.ops._devices._ACCELERATOR_ELEMENTS", 1)
 
 
 @pytest.fixture(autouse=True)

@@ -32,8 +32,8 @@ class LargestTensor(TorchDispatchMode):
     ids=["kmeans", "kmeans with a function", "fit_ridge", "select", "predict"],
 )
 def test_no_tensor_grows_with_rows_times_centres(device, work, monkeypatch):
-    monkeypatch.setattr("rbf_torch.ops._tiles._CPU_ELEMENTS", 2**17)
-    monkeypatch.setattr("rbf_torch.ops._tiles._ACCELERATOR_ELEMENTS", 2**17)
+    monkeypatch.setattr("rbf_torch.ops._devices._CPU_ELEMENTS", 2**17)
+    monkeypatch.setattr("rbf_torch.ops._devices._ACCELERATOR_ELEMENTS", 2**17)
     x = torch.randn(N_ROWS, 4).to(device)
     network = rbf.RBFNetwork(rbf.RBFLayer(4, N_CENTERS, device=device), 1)
     with LargestTensor() as largest:

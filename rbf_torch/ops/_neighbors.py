@@ -1,13 +1,14 @@
-"""The exact k nearest centres of each row."""
+"""Searches among centres: each row's exact k nearest, and its single nearest as fast as k-means needs it."""
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from rbf_torch.ops._devices import wide_dtype, without_autocast
-from rbf_torch.ops._products import inner_products
-from rbf_torch.ops._tiles import row_tiles
+from rbf_torch.ops._devices import row_tiles, wide_dtype, without_autocast
+from rbf_torch.ops._linalg import inner_products
+from rbf_torch.ops._triton import kernels_for
 
 _SPARE_CANDIDATES = 3
 _CENTERS_IN_A_BLOCK = 2**14
@@ -18,8 +19,8 @@ def nearest_rows(x: Tensor, centers: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Squared distances and indices (n, k) of the centres (M, d) nearest to each row of x (n, d), nearest first.
 
     Of centres at the same distance the one with the lower index comes first, on any device and for any tiles.
-    A fast product shortlists a few more than k, and their distances are then found term by term. A row whose
-    shortlist might be wrong, through ties or rounding, is done again with a longer one.
+    A fast product finds a few more than k candidates, whose distances are then found term by term. A row whose
+    candidates might be wrong, through ties or rounding, is done again with more.
     """
     wide, count, dtype = wide_dtype(centers.device), k + _SPARE_CANDIDATES, torch.float32
     r2 = torch.empty(len(x), k, dtype=wide, device=x.device)
@@ -53,7 +54,7 @@ class _Screen:
         wide = wide_dtype(x.device)
         x = x.to(wide)
         shifted = x - self._origin
-        scores, candidates = self._shortlist(torch.cat([shifted, x.new_ones(len(x), 1)], 1), count)
+        scores, candidates = self._candidates(torch.cat([shifted, x.new_ones(len(x), 1)], 1), count)
         candidates = candidates.sort().values
         exact = torch.empty_like(candidates, dtype=wide)
         for tile in row_tiles(count, 4 * x.numel(), x.device):
@@ -65,7 +66,7 @@ class _Screen:
         is_sure = (norms**2 - 2 * scores.amin(1) > r2[:, -1] + rounding) & scores.isfinite().all(1)
         return r2, candidates.gather(1, order), is_sure | (count == len(self._centers))
 
-    def _shortlist(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    def _candidates(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
         rows, found = rows.to(self._vectors.dtype), []
         for start in range(0, len(self._vectors), _CENTERS_IN_A_BLOCK):
             scores, indices = _largest(inner_products(self._vectors[start : start + _CENTERS_IN_A_BLOCK], rows), count)
@@ -89,3 +90,42 @@ def _largest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     members = torch.cat([(size * groups[:, :, None] + places[0, :size]).flatten(1), places[:, grouped:]], 1)
     values, best = scores.mT.gather(1, members).topk(count, sorted=False)
     return values, members.gather(1, best)
+
+
+def largest_products(rows: Tensor, groups: Tensor, *, fused: bool | None = None) -> tuple[Tensor, Tensor]:
+    """For each row and each group of k vectors, the largest inner product and its index.
+
+    With suitable vectors, that is the nearest centre by squared or cosine distance. A tie goes to the
+    lowest index.
+
+    Args:
+        rows: (B, N, d).
+        groups: (B, R, k, d).
+        fused: True asks for the Triton kernel.
+
+    Returns:
+        Values and indices, both (B, R, N).
+    """
+    if kernels := kernels_for(fused, rows):
+        return kernels.largest_products(rows, groups)
+    batch, n_groups, k, _ = groups.shape
+    vectors = groups.flatten(1, 2)
+    values = rows.new_empty(batch, n_groups, rows.shape[1])
+    indices = torch.empty_like(values, dtype=torch.int64)
+    for tile in row_tiles(rows.shape[1], batch * n_groups * k, rows.device):
+        products = inner_products(vectors, rows[:, tile]).view(batch * n_groups, k, -1)
+        value, index = _max_by_pooling(products) if rows.device.type == "cpu" else products.max(1)
+        values[..., tile] = value.view(batch, n_groups, -1)
+        indices[..., tile] = index.view(batch, n_groups, -1)
+    return values, indices
+
+
+def _max_by_pooling(products: Tensor) -> tuple[Tensor, Tensor]:
+    """`max(1)`. On the CPU that is not vectorised, and channels-last max pooling is: about 5× faster."""
+    runs, k, n_rows = products.shape
+    # Pooling gives each output pixel to one thread, so the rows are laid out as a strip of pixels.
+    pixels = math.gcd(n_rows, 1 << (torch.get_num_threads() - 1).bit_length())
+    image = products.view(runs, k, pixels, -1).permute(0, 3, 1, 2)
+    value, position = functional.max_pool2d(image, (k, 1), return_indices=True)
+    index = position.permute(0, 2, 3, 1).reshape(runs, n_rows).div_(pixels, rounding_mode="trunc")
+    return value.permute(0, 2, 3, 1).reshape(runs, n_rows), index

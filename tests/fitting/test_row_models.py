@@ -56,7 +56,7 @@ def test_of_equally_near_rows_the_earlier_is_nearer(tiny_tiles, n_rows, k, value
     with pytest.MonkeyPatch.context() as patch:
         if tiny_tiles:
             patch.setattr("rbf_torch.ops._neighbors._CENTERS_IN_A_BLOCK", 37)
-            patch.setattr("rbf_torch.ops._tiles._CPU_ELEMENTS", 1)
+            patch.setattr("rbf_torch.ops._devices._CPU_ELEMENTS", 1)
         for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
             model = rbf.nearest_neighbors(x.float().to(device), torch.zeros(n_rows), k=k)
             assert model.neighbors(new.float())[1].tolist() == expected.tolist()

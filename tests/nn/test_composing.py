@@ -218,7 +218,7 @@ def test_autocast_rounds_neither_the_layer_nor_its_head(device, name, half):
     ("n_rows", "n_centers", "width"), [(128, 128, 62), (127, 128, 62), (128, 127, 62), (128, 128, 61)]
 )
 def test_both_sides_of_the_threshold_for_onednn(monkeypatch, n_rows, n_centers, width):
-    monkeypatch.setattr("rbf_torch.ops._products._ONEDNN_IS_FASTER", True)
+    monkeypatch.setattr("rbf_torch.ops._linalg._ONEDNN_IS_FASTER", True)
     layer = RBFLayer(width, n_centers, gamma=0.25 / width)
     x, tangent = torch.randn(2, n_rows, width)
     expected, slopes = func.jvp(lambda rows: formula(layer, rows), (x,), (tangent,))

@@ -40,7 +40,7 @@ def test_products_of_empty_and_lopsided_shapes(device, n_rows, n_centers, n_vect
 
 
 def test_products_on_amd_processors(monkeypatch):
-    monkeypatch.setattr("rbf_torch.ops._products._ONEDNN_IS_FASTER", True)
+    monkeypatch.setattr("rbf_torch.ops._linalg._ONEDNN_IS_FASTER", True)
     mu, gamma = torch.randn(800, 30), torch.full((1, 1), 0.05)
     assert_products_match(torch.randn(520, 30), mu, gamma)
     assert_products_match(mu, mu, gamma)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 triton = pytest.importorskip("triton")
-from rbf_torch.ops import _launchers  # noqa: E402
+from rbf_torch.ops._triton import _launchers  # noqa: E402
 
 pytestmark = pytest.mark.skipif(_launchers.IS_INTERPRETED, reason="the interpreter compiles nothing")
 POINTERS = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int64: "*i64"}

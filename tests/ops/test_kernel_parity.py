@@ -95,7 +95,7 @@ def test_far_rows_give_nothing_and_nan_stays_in_its_row(device, n_vectors):
 @pytest.fixture
 def launched(monkeypatch):
     """The names of the kernels that ran."""
-    from rbf_torch.ops import _launchers
+    from rbf_torch.ops._triton import _launchers
 
     names, launch = set(), _launchers._launch
     monkeypatch.setattr(

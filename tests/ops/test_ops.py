@@ -47,7 +47,7 @@ def test_gram_matches_numpy(device, width):
     [((300, 70), (260, 70)), ((2, 150, 70), (260, 70)), ((1, 300, 70), (1, 260, 70)), ((0, 70), (260, 70))],
 )
 def test_the_path_for_amd_processors_matches_the_plain_product(monkeypatch, a_shape, b_shape):
-    monkeypatch.setattr("rbf_torch.ops._products._ONEDNN_IS_FASTER", True)
+    monkeypatch.setattr("rbf_torch.ops._linalg._ONEDNN_IS_FASTER", True)
     a, b = torch.randn(a_shape), torch.randn(b_shape)
     with torch.no_grad():
         assert_close(ops.inner_products(a, b).double(), a.double() @ b.double().mT, atol=1e-4, rtol=0)

@@ -13,7 +13,7 @@ from rbf_torch import ops
 @pytest.mark.parametrize(("n_rows", "n_columns"), [(1, 1), (700, 3), (600, 70)])
 def test_the_normal_product_is_that_of_the_whole_matrix(device, dtype, monkeypatch, in_base_e, n_rows, n_columns):
     monkeypatch.setattr("rbf_torch.ops._blocks._EXP_IS_FASTER", in_base_e)
-    monkeypatch.setattr("rbf_torch.ops._tiles._CORE_ELEMENTS", 1)
+    monkeypatch.setattr("rbf_torch.ops._devices._CORE_ELEMENTS", 1)
     shapes = (n_rows, n_columns), (130, n_columns), (130, 2), (2,), (n_rows,)
     x, mu, v, offset, weights = (torch.rand(shape, dtype=dtype, device=device) for shape in shapes)
     sums, totals = ops.gaussian_normal_product(x, mu, x.new_full((1, 1), 0.3), None, v, offset, weights)

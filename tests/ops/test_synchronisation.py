@@ -126,7 +126,7 @@ def test_more_tiles_add_no_waits(device, name, request, monkeypatch):
     y = x[:, :1].sin() + 0.1 * torch.randn_like(x[:, :1])
     waits, n_calls = waits_and_calls(lambda: WORK[name](x, y), device)
     request.getfixturevalue("small_tiles")
-    monkeypatch.setattr("rbf_torch.ops._cholesky._PANEL", 64)
+    monkeypatch.setattr("rbf_torch.ops._linalg._CHOLESKY_PANEL", 64)
     tiled_waits, n_tiled_calls = waits_and_calls(lambda: WORK[name](x, y), device)
     assert n_tiled_calls > n_calls
     assert not tiled_waits - waits

@@ -63,7 +63,7 @@ def test_too_many_centres_are_refused_with_a_number_that_runs(little_memory):
 
 
 def test_nothing_from_a_source_grows_with_rows_times_centres(monkeypatch):
-    monkeypatch.setattr("rbf_torch.ops._tiles._CPU_ELEMENTS", 2**16)
+    monkeypatch.setattr("rbf_torch.ops._devices._CPU_ELEMENTS", 2**16)
     x = torch.randn(10_000, 4)
     source, module = Source(x, x[:, 0].sort().values, batch_size=500), RBFModule(4, 1, 256)
     with LargestTensor() as largest:

@@ -1,4 +1,4 @@
-"""The choice between a Triton kernel and plain torch. Triton is imported only once a kernel is asked for."""
+"""The Triton kernels, and the choice between them and plain torch. Triton is imported only once one is asked for."""
 
 import importlib
 from types import ModuleType
@@ -19,7 +19,7 @@ def kernels_for(fused: bool | None, tensor: Tensor) -> ModuleType | None:
     if tensor.dtype != torch.float32:
         raise InputError(f"fused=True works in float32, not {tensor.dtype}. Convert with .float(), or leave fused out.")
     try:
-        launchers = importlib.import_module("rbf_torch.ops._launchers")
+        launchers = importlib.import_module("rbf_torch.ops._triton._launchers")
     except ImportError as error:
         raise InputError(
             f"fused=True needs Triton, which cannot be imported ({error}). "

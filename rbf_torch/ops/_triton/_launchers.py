@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rbf_torch.ops import _kernels
-from rbf_torch.ops._distances import LOWEST_POWER_OF_TWO
+from rbf_torch.ops._gaussian import LOWEST_POWER_OF_TWO
+from rbf_torch.ops._triton import _kernels
 
 IS_INTERPRETED = not isinstance(_kernels.largest_products, triton.JITFunction)
 # Enough to fill a large GPU several times. It is fixed, so the order of a sum depends on the shapes alone.

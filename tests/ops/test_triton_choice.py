@@ -15,7 +15,7 @@ def network(**options):
 
 def test_only_fused_needs_triton(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
-    monkeypatch.delitem(sys.modules, "rbf_torch.ops._launchers", raising=False)
+    monkeypatch.delitem(sys.modules, "rbf_torch.ops._triton._launchers", raising=False)
     model, x = network(), torch.randn(4, 2)
     for fused in None, False:
         assert_close(model.predict(x, fused=fused), model(x))
@@ -25,7 +25,7 @@ def test_only_fused_needs_triton(monkeypatch):
 
 
 def test_the_cpu_is_refused_without_the_interpreter(monkeypatch):
-    monkeypatch.setattr(pytest.importorskip("rbf_torch.ops._launchers"), "IS_INTERPRETED", False)
+    monkeypatch.setattr(pytest.importorskip("rbf_torch.ops._triton._launchers"), "IS_INTERPRETED", False)
     with pytest.raises(InputError, match="CUDA, not on cpu.*TRITON_INTERPRET=1"):
         network().predict(torch.randn(4, 2), fused=True)
 

@@ -1,4 +1,4 @@
-"""The Gaussian matrix, or its transpose, times a few vectors, without ever holding the matrix."""
+"""The Gaussian matrix Z times a few vectors, without ever holding Z: Zv, Zᵀw and ZᵀW(Zv)."""
 
 from collections.abc import Iterator
 
@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from rbf_torch.errors import InputError
-from rbf_torch.ops._devices import wide_dtype, without_autocast
-from rbf_torch.ops._distances import LOG2_E, lifted
-from rbf_torch.ops._exponentials import exponentials_times, symmetric_exponentials_times
-from rbf_torch.ops._fusing import kernels_for
-from rbf_torch.ops._tiles import row_tiles
+from rbf_torch.ops._blocks import add_normal_product, exponentials_times, symmetric_exponentials_times
+from rbf_torch.ops._devices import row_tiles, wide_dtype, without_autocast
+from rbf_torch.ops._distances import lifted
+from rbf_torch.ops._gaussian import LOG2_E
+from rbf_torch.ops._triton import kernels_for
 
 
 @torch.no_grad()
@@ -58,6 +58,41 @@ def gaussian_transposed_product(
         for tile, rows, coefficients in _lifted_tiles(x, mu, gamma, projection, w.shape[1]):
             sums += multiply(coefficients, rows, w[tile].to(mu.dtype))
     return sums.to(torch.promote_types(mu.dtype, w.dtype))
+
+
+@torch.no_grad()
+def gaussian_normal_product(
+    x: Tensor,
+    mu: Tensor,
+    gamma: Tensor,
+    projection: Tensor | None,
+    v: Tensor,
+    offset: Tensor,
+    weights: Tensor | None = None,
+    *,
+    fused: bool | None = None,
+) -> tuple[Tensor, Tensor]:
+    """With t = weights·(Zv − offset) for v (M, k) and offset (k,): Zᵀt (M, k) and Σt (k,), summed in float64.
+
+    >>> x = torch.tensor([[0.0], [1.0]])
+    >>> gaussian_normal_product(x, x[:1], torch.ones(1, 1), None, torch.ones(1, 1), torch.zeros(1))
+    (tensor([[1.1353]], dtype=torch.float64), tensor([1.3679], dtype=torch.float64))
+    """
+    wide = wide_dtype(mu.device)
+    weights = mu.new_ones(len(x)) if weights is None else weights.to(mu.dtype)
+    sums, totals = v.new_zeros(v.mT.shape, dtype=wide), v.new_zeros(v.shape[1], dtype=wide)
+    vectors, offset = v.mT.to(mu.dtype).contiguous(), offset.to(mu.dtype)[:, None]
+    with without_autocast(mu.device):
+        for tile in row_tiles(len(x), x.shape[1] + len(vectors), mu.device):
+            if kernels_for(fused, mu) is None:
+                terms = add_normal_product(
+                    sums, *lifted(x[tile], mu, gamma * -LOG2_E, projection), vectors, offset, weights[tile]
+                )
+            else:
+                terms = (gaussian_product(x[tile], mu, gamma, projection, v, fused=True).mT - offset) * weights[tile]
+                sums += gaussian_transposed_product(x[tile], mu, gamma, projection, terms.mT, fused=True).mT
+            totals += terms.sum(1, dtype=wide)
+    return sums.mT, totals
 
 
 def _require_vectors(name: str, vectors: Tensor, length: int, item: str) -> None:

@@ -1,0 +1,120 @@
+"""Dense linear algebra, where torch's own is slower, needs more memory or does not repeat exactly."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rbf_torch.ops._devices import row_tiles, wide_dtype
+
+# On AMD processors MKL, which is behind torch's `mm`, runs at about half of oneDNN's float32 speed.
+_ONEDNN_IS_FASTER = (
+    torch.backends.mkl.is_available()
+    and torch.backends.mkldnn.is_available()
+    and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+)
+_CHOLESKY_PANEL = 256
+_GRAM_PANEL = 192
+
+
+def inner_products(a: Tensor, b: Tensor) -> Tensor:
+    """Every row of a (..., n, d) times every row of b (..., m, d), as (..., n, m)."""
+    if onednn_is_faster(a) and _suits_onednn(a, b):
+        return onednn_products(a.flatten(end_dim=-2), b.flatten(end_dim=-2)).view(*a.shape[:-1], -1)
+    return a @ b.mT
+
+
+def onednn_is_faster(tensor: Tensor) -> bool:
+    """Whether large products of tensors like this one are best left to oneDNN."""
+    return _ONEDNN_IS_FASTER and (tensor.device.type, tensor.dtype) == ("cpu", torch.float32)
+
+
+def _suits_onednn(a: Tensor, b: Tensor) -> bool:
+    """oneDNN pays for each new shape, so only large products outside autograd and tracing go there."""
+    return (
+        not torch.compiler.is_compiling()
+        and not torch.is_grad_enabled()
+        and not torch.jit.is_tracing()
+        and a.ndim >= b.ndim
+        and b.shape[:-2].numel() == 1
+        and min(a.shape[:-1].numel(), b.shape[-2]) >= 128
+        and a.shape[-1] >= 64
+    )
+
+
+def onednn_products(a: Tensor, b: Tensor) -> Tensor:
+    # A dilated, channels-last 1×1 convolution is the public way to oneDNN's matrix product.
+    image = a.contiguous()[None, :, None].permute(0, 3, 1, 2)
+    return functional.conv2d(image, b[:, :, None, None], dilation=2).permute(0, 2, 3, 1).reshape(len(a), -1)
+
+
+def sum_by_label(values: Tensor, labels: Tensor, k: int, weights: Tensor | None = None) -> Tensor:
+    """Sums of values (B, N, d), times weights (B, N), for each of R labellings (B, R, N), as (B, R, k, d)."""
+    batch, n_labellings, n_rows = labels.shape
+    width, device = values.shape[-1], values.device
+    sums = torch.zeros(batch * n_labellings * k, width, dtype=wide_dtype(device), device=device)
+    offsets = k * torch.arange(batch * n_labellings, device=device).view(batch, n_labellings, 1)
+    for tile in row_tiles(n_rows, 4 * batch * n_labellings * width, device):
+        terms = values[:, tile].to(sums.dtype)
+        if weights is not None:
+            terms = terms * weights[:, tile, None]
+        terms = terms[:, None].expand(-1, n_labellings, -1, -1).reshape(-1, width)
+        slots = (labels[..., tile] + offsets).flatten()
+        if device.type == "cuda":
+            # `index_add_` uses atomic adds there, whose order, and so whose rounding, varies between runs.
+            sums.index_put_((slots,), terms, accumulate=True)
+        else:
+            sums.index_add_(0, slots, terms)
+    return sums.view(batch, n_labellings, k, width)
+
+
+def cholesky_(matrix: Tensor) -> bool:
+    """Overwrite the lower triangle with L, where LLᵀ is the matrix. False if that is not positive definite.
+
+    torch's own needs a second matrix.
+    """
+    failures = torch.zeros((), dtype=torch.int32, device=matrix.device)  # read at the end, so that no panel waits
+    for start in range(0, len(matrix), _CHOLESKY_PANEL):
+        stop = start + _CHOLESKY_PANEL
+        panel = matrix[start:, start:stop]
+        panel.addmm_(matrix[start:, :start], matrix[start:stop, :start].mT, alpha=-1)
+        corner, failure = torch.linalg.cholesky_ex(panel[:_CHOLESKY_PANEL])
+        failures |= failure
+        panel[:_CHOLESKY_PANEL] = corner
+        panel[_CHOLESKY_PANEL:] = torch.linalg.solve_triangular(
+            corner.mT, panel[_CHOLESKY_PANEL:], upper=True, left=False
+        )
+    return not failures
+
+
+def cholesky_solved(factor: Tensor, rows: Tensor) -> Tensor:
+    """rows (k, M) times (LLᵀ)⁻¹. `torch.cholesky_solve` would copy the factor on each call."""
+    half = torch.linalg.solve_triangular(factor, rows.mT.to(factor.dtype), upper=False)
+    return torch.linalg.solve_triangular(factor.mT, half, upper=True).mT.to(rows.dtype)
+
+
+class Gram:
+    """Σ aᵀa over all the rows a that are added, for rows of the given width."""
+
+    def __init__(self, width: int, device: torch.device) -> None:
+        self._lower = _aligned(width, width, device).zero_()
+
+    def new_rows(self, n_rows: int) -> Tensor:
+        """An unfilled (n, width) tensor in the layout that `add` is fastest on."""
+        return _aligned(n_rows, len(self._lower), self._lower.device)
+
+    def add(self, rows: Tensor) -> None:
+        """Add float64 rows of shape (n, width)."""
+        width = len(self._lower)
+        # torch has no symmetric product. Panels under the diagonal do a little over half the work.
+        step = _GRAM_PANEL if rows.device.type == "cpu" else width
+        for start in range(0, width, step):
+            panel = slice(start, start + step)
+            self._lower[start:, panel].addmm_(rows[:, start:].mT, rows[:, panel])
+
+    def matrix(self) -> Tensor:
+        return self._lower.tril().add_(self._lower.tril(-1).mT)
+
+
+def _aligned(n_rows: int, width: int, device: torch.device) -> Tensor:
+    """A float64 matrix each of whose rows starts on a cache line."""
+    return torch.empty(n_rows, width + -width % 8, dtype=torch.float64, device=device)[:, :width]
