@@ -22,6 +22,8 @@ from .nn import RBFNetwork as RBFNetwork
 from .nn import SimilarityLayer as SimilarityLayer
 from .nn import initialize as initialize
 from .nn import similarity as similarity
+from .solvers import RidgeSolution as RidgeSolution
+from .solvers import ridge as ridge
 from .solvers.kmeans import Clustering as Clustering
 from .solvers.kmeans import Medoids as Medoids
 from .solvers.kmeans import kmeans as kmeans

@@ -9,6 +9,10 @@ from typing import Any
 # For each module that is gone, where its classes are now. A class that was renamed too is given as "module:Name".
 MOVED = {
     "estimators._pairs": {"Rules": "estimators._one_vs_one:OneVsOne"},
+    "fitting._calibration": {"Calibration": "fitting"},
+    "fitting._intervals": {"Intervals": "fitting"},
+    "fitting._novelty": {"Novelty": "fitting"},
+    "fitting._units": {"Units": "fitting:KernelFamily"},
     "fitting._rows": {"Rows": "data:Outputs"},  # only outputs were pickled as rows
     "fitting._weighted_means": {"WeightedVote": "nn:RowNetwork", "WeightedNeighbors": "nn:NearestNeighbors"},
     "recipe._copies": {"Copies": "recipe"},

@@ -202,7 +202,7 @@ def _is_array_of_numbers(values: Any) -> bool:
     )
 
 
-def as_targets(y: Any, n_rows: int, width: int | None = None, *, first_row: int = 0) -> Tensor:
+def as_targets(y: Any, n_rows: int, width: int | None = None, *, first_row: int = 0, inputs: str = "x") -> Tensor:
     """Finite targets of shape (n_rows, width). A vector is one output."""
     targets = as_floats("y", y)
     if targets.ndim == 1 and width not in (None, 1):
@@ -212,7 +212,7 @@ def as_targets(y: Any, n_rows: int, width: int | None = None, *, first_row: int 
         )
     targets = as_rows("y", targets[:, None] if targets.ndim == 1 else targets, width, first_row=first_row)
     if len(targets) != n_rows:
-        raise InputError(f"x has {n_rows} rows but y has {len(targets)}. Give one target for each row.")
+        raise InputError(f"{inputs} has {n_rows} rows but y has {len(targets)}. Give one target for each row.")
     return targets
 
 

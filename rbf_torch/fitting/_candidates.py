@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from rbf_torch.data import Rows
+from rbf_torch.fitting._family import KernelFamily
 from rbf_torch.fitting._iterative import iterative_heads
 from rbf_torch.fitting._options import Options
-from rbf_torch.fitting._ridge import alphas_to_score
 from rbf_torch.fitting._shards import Shard
-from rbf_torch.fitting._units import Units
 from rbf_torch.nn import RBFNetwork
 from rbf_torch.solvers import MOST_STEPS, NormalEquations, RidgePath, systems_that_fit
 
@@ -48,7 +47,7 @@ class Validation:
     held_out: Rows | None  # None means leave-one-out on the fitted rows
     classify: bool
     alpha: float | str | Sequence[float] | Tensor
-    units: Units
+    units: KernelFamily
     scatter: float = 0.0  # under leave-one-out of merged rows, the mean square of the targets about their means
 
     def scores(self, centers: Tensor, gammas: Sequence[float]) -> list[Score]:
@@ -97,13 +96,13 @@ class Validation:
 
     def _equations(self, centers: Tensor, gamma: float) -> NormalEquations:
         kernel = self._activations(centers, centers, gamma) if self.units.penalty == "kernel" else None
-        return NormalEquations(len(centers), self.fitted.y.shape[1], centers.device, penalty=kernel)
+        return NormalEquations(len(centers), self.fitted.y.shape[1], centers.device, kernel=kernel)
 
     def _activations(self, x: Tensor, centers: Tensor, gamma: float) -> Tensor:
         return self.units.activations(self.units.shared(x, centers), centers, gamma)
 
     def _path_scores(self, centers: Tensor, gamma: float, path: RidgePath) -> list[Score]:
-        alphas = alphas_to_score(self.alpha, path, centers.dtype)
+        alphas = path.alphas(self.alpha, centers.dtype)
         if self.held_out is not None:
             return self._scores(centers, gamma, alphas, _outputs_of(*path.solve(alphas)))
         scores = self._scores(

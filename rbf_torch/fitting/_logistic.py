@@ -20,6 +20,7 @@ class LogisticFit:
     converged: bool
 
 
+@torch.no_grad()
 def fit_logistic(
     network: RBFNetwork,
     x: Any,
@@ -29,6 +30,7 @@ def fit_logistic(
     sample_weight: Tensor | None = None,
     max_iter: int = 1000,
     tol: float = 1e-7,
+    progress: Callable[[int], None] | None = None,
 ) -> LogisticFit:
     """Set the head to minimise Σ w_n·cross-entropy + λ‖β‖², so that the network's outputs are logits.
 
@@ -43,6 +45,7 @@ def fit_logistic(
         sample_weight: (N,) weights of the rows' losses.
         max_iter: The most L-BFGS steps. It warns if they do not suffice.
         tol: The size of gradient at which it has converged.
+        progress: Called with the number of steps so far, each time that the head has improved.
 
     >>> from rbf_torch import RBFLayer
     >>> x = torch.linspace(-3, 3, 100)[:, None]
@@ -52,24 +55,6 @@ def fit_logistic(
     >>> network.predict(torch.tensor([[0.0], [2.0]])).sigmoid().round().flatten()
     tensor([1., 0.])
     """
-    fit = logistic_head(network, x, y, sample_weight, alpha, max_iter, tol, lambda n_iter: None)
-    if not fit.converged:
-        warn(f"The logistic head has not converged in {max_iter:,} steps. Raise max_iter, or alpha.")
-    return fit
-
-
-@torch.no_grad()
-def logistic_head(
-    network: RBFNetwork,
-    x: Any,
-    y: Tensor,
-    sample_weight: Tensor | None,
-    alpha: float,
-    max_iter: int,
-    tol: float,
-    progress: Callable[[int], None],
-) -> LogisticFit:
-    """`fit_logistic` without its warning. `progress` gets the steps so far, whenever the head has improved."""
     alpha = checks.as_number("alpha", alpha)
     checks.require_rate("alpha", alpha)
     checks.require_count("max_iter", max_iter)
@@ -88,9 +73,12 @@ def logistic_head(
         head.weight.copy_(solver.beta.mT.to(head.weight.dtype))
         if head.bias is not None:
             head.bias.copy_(solver.bias.to(head.bias.dtype))
-        progress(solver.n_iter)
+        if progress is not None:
+            progress(solver.n_iter)
 
     solver = LogisticRegression(tiles, torch.zeros_like(precise.beta), alpha, head.bias is not None)
     with ops.without_autocast(head.weight.device):
         converged = solver.solve(max_iter, tol, set_head)
+    if not converged:
+        warn(f"The logistic head has not converged in {max_iter:,} steps. Raise max_iter, or alpha.")
     return LogisticFit(solver.n_iter, converged)

@@ -10,10 +10,10 @@ from torch import Tensor
 from rbf_torch import checks, ops
 from rbf_torch.data import Rows
 from rbf_torch.errors import InputError
-from rbf_torch.fitting._ridge import alphas_to_score, cross_validated_alpha, fit_ridge, set_head
+from rbf_torch.fitting._ridge import cross_validated_alpha, fit_ridge, set_head
 from rbf_torch.fitting._streams import in_float64
 from rbf_torch.nn import RBFLayer, RBFNetwork, RowNetwork
-from rbf_torch.solvers import NormalEquations, require_memory
+from rbf_torch.solvers import factorize, require_memory
 
 
 @dataclass(frozen=True)
@@ -115,12 +115,10 @@ class _Objective:
         """Solve the head, and leave the gradient in the layer. Returns the criterion's logarithm, and λ."""
         layer, head = self.network.layer, self.network.head
         width = max(layer.mu.shape)
-        equations = NormalEquations(head.in_features, head.out_features, self._device, bias=head.bias is not None)
-        for tile in self._rows.tiles(width, self._device):
-            equations.add(layer(tile.x), tile.y, tile.weights)
-        path = equations.factorize()
+        tiles = ((layer(tile.x), tile.y, tile.weights) for tile in self._rows.tiles(width, self._device))
+        path = factorize(tiles, head.in_features, head.out_features, self._device, bias=head.bias is not None)
 
-        alphas = alphas_to_score(self._alpha, path, self._dtype)
+        alphas = path.alphas(self._alpha, self._dtype)
         objectives = path.objectives(alphas)
         losses = (objectives / (path.total_weight * head.out_features)).log()
         if self._evidence:

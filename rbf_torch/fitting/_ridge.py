@@ -12,9 +12,9 @@ from rbf_torch.data import Rows
 from rbf_torch.errors import warn
 from rbf_torch.fitting._iterative import Heads, iterative_heads
 from rbf_torch.fitting._kernel_penalty import center_kernel, full_kernel_path, kernel_sign
-from rbf_torch.fitting._options import Options, as_alphas
+from rbf_torch.fitting._options import Options
 from rbf_torch.fitting._shards import Shard, require_same
-from rbf_torch.fitting._streams import BehindBackbone, as_batches, doubt_of_rounding, in_float64
+from rbf_torch.fitting._streams import BehindBackbone, as_batches, in_float64, warn_of_rounding
 from rbf_torch.nn import RBFLayer, RBFNetwork
 from rbf_torch.solvers import Job, KernelPath, NormalEquations, RidgePath
 
@@ -86,23 +86,6 @@ def fit_ridge(
     True
     """
     options = Options(alpha, penalty, cv, solver, max_iter, tol, fused)
-    fit, doubts = ridge_head(network, x, y, sample_weight, options, backbone=backbone, group=group)
-    for doubt in doubts:
-        warn(doubt)
-    return fit
-
-
-def ridge_head(
-    network: RBFNetwork,
-    x: Any,
-    y: Tensor | None,
-    sample_weight: Tensor | None,
-    options: Options,
-    *,
-    backbone: nn.Module | None = None,
-    group: distributed.Group = None,
-) -> tuple[RidgeFit, list[str]]:
-    """`fit_ridge`, which returns what there is to warn of."""
     with distributed.together(group):
         options.check()
         batches = as_batches(x, y, sample_weight, for_backbone=backbone is not None)
@@ -135,7 +118,7 @@ def ridge_head(
         return _direct_fit(network, shard, options, job)
 
 
-def _direct_fit(network: RBFNetwork, shard: Shard, options: Options, job: Job) -> tuple[RidgeFit, list[str]]:
+def _direct_fit(network: RBFNetwork, shard: Shard, options: Options, job: Job) -> RidgeFit:
     head = network.head
     # K's small eigenvalues are divided by, and would be all rounding in float32.
     solved = in_float64(network) if options.penalty == "kernel" else network
@@ -144,43 +127,43 @@ def _direct_fit(network: RBFNetwork, shard: Shard, options: Options, job: Job) -
         path, probes = factorize(solved, shard, options.penalty)
     else:
         probes = _some_centers(network)
-    alphas = alphas_to_score(options.alpha, path, head.weight.dtype)
+    alphas = path.alphas(options.alpha, head.weight.dtype)
     fit = _choose_alpha(solved, shard, path, alphas, options.cv)
     set_head(network, path, fit.alphas.new_tensor(fit.alpha), shard.group)
 
-    doubts = []
     if shard.one_shot and options.cv == "auto" and len(alphas) > 1 and isinstance(path, RidgePath) and _few_rows(path):
-        doubts.append(
+        warn(
             "With so few rows for each centre, one pass over them may choose too small an alpha. "
             "Pass a list or a DataLoader, which can be read twice."
         )
     spread = float(path.y_squares / (path.total_weight * head.out_features)) ** 0.5
     best = int(fit.errors.argmin())
     at_edge = options.alphas is None and best in (0, len(fit.alphas) - 1)
-    return fit, doubts + _doubts(network, fit, probes, spread, at_edge)
+    _doubts(network, fit, probes, spread, at_edge)
+    return fit
 
 
-def _iterative_fit(network: RBFNetwork, heads: Heads, group: distributed.Group) -> tuple[RidgeFit, list[str]]:
+def _iterative_fit(network: RBFNetwork, heads: Heads, group: distributed.Group) -> RidgeFit:
     best = heads.best
     write_head(network, heads.beta[:, best], heads.bias[best], group)
     alphas, errors = heads.bias.new_tensor(heads.alphas), heads.bias.new_tensor(heads.errors)
     fit = RidgeFit(heads.alphas[best], alphas, errors, "gcv", "cg", heads.n_iter, heads.converged)
-    doubts = _doubts(network, fit, _some_centers(network), heads.spread, heads.at_edge)
+    _doubts(network, fit, _some_centers(network), heads.spread, heads.at_edge)
     if not fit.converged:
-        doubts.append(
+        warn(
             f"Conjugate gradients have not converged in {fit.n_iter:,} steps, so the head is only roughly solved, at "
             f"alpha={fit.alpha:.2g}. Use a larger alpha or gamma, or raise fit_ridge's max_iter."
         )
-    return fit, doubts
+    return fit
 
 
 def _some_centers(network: RBFNetwork) -> Tensor:
     return getattr(network.layer, "mu", network.head.weight[:0])[:: 1 + network.head.in_features // 256]
 
 
-def _doubts(network: RBFNetwork, fit: RidgeFit, probes: Tensor, spread: float, at_edge: bool) -> list[str]:
+def _doubts(network: RBFNetwork, fit: RidgeFit, probes: Tensor, spread: float, at_edge: bool) -> None:
     cures = "Use float64 (network.double(), then fit again), a smaller gamma or a larger alpha."
-    doubts = list(filter(None, [doubt_of_rounding(network, probes, spread, cures)]))
+    warn_of_rounding(network, probes, spread, cures)
     if at_edge and spread > 0:
         advice = (
             f"A smaller one would be lost to rounding in {network.head.weight.dtype}: "
@@ -188,8 +171,7 @@ def _doubts(network: RBFNetwork, fit: RidgeFit, probes: Tensor, spread: float, a
             if fit.errors.argmin() == 0
             else "The activations explain next to nothing of y: try another gamma, and scale the columns of x."
         )
-        doubts.append(f"The best alpha, {fit.alpha:.2g}, lies at the edge of the path. {advice}")
-    return doubts
+        warn(f"The best alpha, {fit.alpha:.2g}, lies at the edge of the path. {advice}")
 
 
 @torch.no_grad()
@@ -198,7 +180,7 @@ def cross_validated_alpha(network: RBFNetwork, rows: Rows) -> float:
     shard = Shard([(rows.x, rows.y, rows.weights)])
     with ops.without_autocast(network.head.weight.device):
         path, _ = factorize(network, shard)
-        return _choose_alpha(network, shard, path, path.alphas(network.head.weight.dtype)).alpha
+        return _choose_alpha(network, shard, path, path.alphas("auto", network.head.weight.dtype)).alpha
 
 
 @torch.no_grad()
@@ -206,7 +188,7 @@ def left_out_outputs(network: RBFNetwork, rows: Rows, alpha: float, penalty: str
     """The outputs (N, out) at each row, of a ridge head that is fitted on all the others."""
     shard = Shard([(rows.x, rows.y, rows.weights)])
     path, _ = factorize(network, shard, penalty)
-    alphas = alphas_to_score(alpha, path, network.layer.dtype)
+    alphas = path.alphas(alpha, network.layer.dtype)
     tiles = shard.activations(network)
     return torch.cat([path.leave_one_out(tile.x, tile.y, tile.weights, alphas)[:, 0] for _, tile in tiles])
 
@@ -225,12 +207,6 @@ def write_head(network: RBFNetwork, beta: Tensor, bias: Tensor, group: distribut
     head.weight.copy_(solution[:-1].mT.to(head.weight.dtype))
     if head.bias is not None:
         head.bias.copy_(solution[-1].to(head.bias.dtype))
-
-
-def alphas_to_score(
-    alpha: float | str | Sequence[float] | Tensor, path: RidgePath | KernelPath, dtype: torch.dtype
-) -> Tensor:
-    return path.alphas(dtype) if isinstance(alpha, str) else as_alphas(alpha).to(path.vectors.device)
 
 
 def _choose_alpha(
@@ -267,10 +243,9 @@ def factorize(network: RBFNetwork, shard: Shard, penalty: str = "l2") -> tuple[R
     head, layer = network.head, network.layer
     with distributed.together(shard.group):
         kernel = center_kernel(layer) if penalty == "kernel" else None
-        equations = NormalEquations(
-            head.in_features, head.out_features, layer.device, bias=head.bias is not None, penalty=kernel
-        )
-    equations.share_whitening(shard.group)
+    equations = NormalEquations(
+        head.in_features, head.out_features, layer.device, bias=head.bias is not None, kernel=kernel, group=shard.group
+    )
     probes = getattr(layer, "mu", head.weight)[:0]
     with distributed.together(shard.group):
         for x, tile in shard.activations(network):
@@ -278,7 +253,7 @@ def factorize(network: RBFNetwork, shard: Shard, penalty: str = "l2") -> tuple[R
             if isinstance(layer, RBFLayer):
                 probes = torch.cat([probes[:: 1 + len(probes) // 256], x[:: 1 + len(x) // 64].to(probes.dtype)])
     shard.total_rows()
-    return equations.factorize(shard.group), probes
+    return equations.factorize(), probes
 
 
 def _errors(network: RBFNetwork, shard: Shard, path: RidgePath, alphas: Tensor, cv: str) -> Tensor:

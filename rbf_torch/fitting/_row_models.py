@@ -71,6 +71,7 @@ def nearest_neighbors(
     return _with_head(NearestNeighbors(layer, _output_shape(y, rows, classes), k, gamma is not None), rows.y, classes)
 
 
+@torch.no_grad()
 def interpolate(
     x: Tensor,
     y: Tensor,
@@ -79,6 +80,7 @@ def interpolate(
     basis: str | Callable[[Tensor], Tensor] = "gaussian",
     degree: int | None = None,
     alpha: float = 0.0,
+    sample_weight: Tensor | None = None,
 ) -> Interpolant:
     """The network with β = Z⁻¹y, which passes through every row. It is held and evaluated in float64.
 
@@ -93,23 +95,13 @@ def interpolate(
             0 for "linear" and "multiquadric", 1 for "cubic" and "thin_plate_spline", and otherwise none.
             If γ is chosen too, there is at least a constant.
         alpha: λ on the diagonal of Z, which smooths in place of passing through the rows.
+        sample_weight: (N,) weights, which divide each row's λ and weigh the mean of repeated rows.
 
     >>> x = torch.tensor([[0.0], [1.0], [3.0]])
     >>> interpolate(x, x[:, 0] ** 2, basis="linear")(torch.tensor([[1.0], [2.0]]))
     tensor([1., 5.])
     """
-    rows, _ = checked_rows(x, y, "regression")
-    network, repeats, trouble = interpolant(rows, gamma, basis, degree, alpha, _output_shape(y, rows, None))
-    for message in filter(None, (repeats, trouble)):
-        warn(message)
-    return network
-
-
-@torch.no_grad()
-def interpolant(
-    rows: Rows, gamma: float | None, basis: Any, degree: int | None, alpha: float, output_shape: tuple[int, ...]
-) -> tuple[Interpolant, str | None, str | None]:
-    """The network, what to say of repeated rows, and what to say if it cannot be trusted."""
+    rows, _ = checked_rows(x, y, "regression", sample_weight)
     alpha = checks.as_number("alpha", alpha)
     checks.require_below("alpha", alpha)
     device = ops.solving_device(rows.x.device)
@@ -128,7 +120,7 @@ def interpolant(
         )
     require_memory(len(merged), rows.y.shape[1], device)
 
-    network, repeats = Interpolant(layer, output_shape, degree), None
+    network = Interpolant(layer, _output_shape(y, rows, None), degree)
     with ops.without_autocast(device):
         if chooses_gamma:
             trouble = _solve_at_best_gamma(network, merged, alpha, torch.finfo(rows.y.dtype).eps)
@@ -136,8 +128,10 @@ def interpolant(
             trouble = _solve(network, merged, alpha)
     if len(merged) < len(rows):
         count = f"{len(rows) - len(merged):,}" if rows.weights is None else "Some"  # a weight may stand for many
-        repeats = f"{count} row(s) repeat an earlier one, so their targets were averaged."
-    return network, repeats, trouble
+        warn(f"{count} row(s) repeat an earlier one, so their targets were averaged.")
+    if trouble:
+        warn(trouble)
+    return network
 
 
 def _solve(network: Interpolant, rows: Rows, alpha: float) -> str | None:

@@ -13,9 +13,9 @@ from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting._candidates import Score, Validation
 from rbf_torch.fitting._checked_rows import checked_rows
-from rbf_torch.fitting._options import LOOSE_TOL, Options, require_ridge_memory
-from rbf_torch.fitting._ridge import RidgeFit, ridge_head
-from rbf_torch.fitting._units import Units
+from rbf_torch.fitting._family import KernelFamily
+from rbf_torch.fitting._options import LOOSE_TOL, require_ridge_memory
+from rbf_torch.fitting._ridge import RidgeFit, fit_ridge
 from rbf_torch.nn import RBFNetwork
 from rbf_torch.solvers import Job
 
@@ -100,7 +100,7 @@ def select(
     >>> chosen.n_centers, chosen.gamma, chosen.alpha, len(chosen.scores)
     (16, 1.0, 1e-06, 8)
     """
-    units = Units(basis, similarity, penalty)
+    units = KernelFamily(basis, similarity, penalty)
     checks.require_alpha(alpha)
     if gamma is not None:
         checks.require_gamma(gamma)
@@ -144,9 +144,7 @@ def select(
                 break
 
     best, size, centers = min(winners, key=lambda winner: winner[0].rank)
-    network, fit, doubts = solved_network(rows, size, best.gamma, best.alpha, units, start=centers, generator=generator)
-    for doubt in doubts:
-        warn(doubt)
+    network, fit = fit_network(rows, size, best.gamma, best.alpha, units, start=centers, generator=generator)
     return Selection(network, best, scores, classes, fit.solver)
 
 
@@ -155,34 +153,20 @@ def fit_network(
     n_centers: int | str,
     gamma: float,
     alpha: float,
-    units: Units,
+    units: KernelFamily,
     *,
     start: Tensor | None = None,
     generator: torch.Generator | None = None,
-) -> RBFNetwork:
-    """`solved_network`, which gives its warnings at once."""
-    network, _, doubts = solved_network(rows, n_centers, gamma, alpha, units, start=start, generator=generator)
-    for doubt in doubts:
-        warn(doubt)
-    return network
-
-
-def solved_network(
-    rows: Rows,
-    n_centers: int | str,
-    gamma: float,
-    alpha: float,
-    units: Units,
-    *,
-    start: Tensor | None = None,
-    generator: torch.Generator | None = None,
-) -> tuple[RBFNetwork, RidgeFit, list[str]]:
-    """A network with settled M, γ and λ, and what to warn of. k-means goes on from `start` if that has M centres."""
+) -> tuple[RBFNetwork, RidgeFit]:
+    """A network with settled M, γ and λ. k-means goes on from `start` if that has M centres."""
     layer = units.layer(units.centers(rows, n_centers, generator, start), gamma)
     network = RBFNetwork(layer, rows.y.shape[1])
     is_slow = units.penalty == "l2" and layer.n_centers > _MOST_CENTERS_TO_SOLVE_CLOSELY
-    options = Options(alpha, units.penalty, "gcv", tol=_TOL_OF_SLOW_SOLVES if is_slow else LOOSE_TOL)
-    return network, *ridge_head(network, rows.x, rows.y, rows.weights, options)
+    tol = _TOL_OF_SLOW_SOLVES if is_slow else LOOSE_TOL
+    fit = fit_ridge(
+        network, rows.x, rows.y, alpha=alpha, penalty=units.penalty, sample_weight=rows.weights, cv="gcv", tol=tol
+    )
+    return network, fit
 
 
 def _sizes(n_centers: Any, max_centers: int, rows: Rows, alpha: Any, penalty: str) -> list[int | str]:

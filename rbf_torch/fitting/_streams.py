@@ -104,19 +104,13 @@ def in_float64(module: Module) -> Module:
 
 
 def warn_of_rounding(network: RBFNetwork, probes: Tensor, spread: float, cures: str) -> None:
-    if doubt := doubt_of_rounding(network, probes, spread, cures):
-        warn(doubt, depth=2)
-
-
-def doubt_of_rounding(network: RBFNetwork, probes: Tensor, spread: float, cures: str) -> str | None:
     """If the network's dtype moves its predictions at some rows. `forward` cannot check this and still compile."""
     if network.layer.dtype == torch.float64 or len(probes) == 0:
-        return None
+        return
     exact = in_float64(network).predict(probes.to(ops.solving_device(probes.device)).double())
     rounding = float((network.predict(probes).to(exact.device) - exact).abs().max())
     if rounding > 1e-3 * spread > 0:
-        return f"Rounding in {network.layer.dtype} moves this network's predictions by up to {rounding:.1g}. {cures}"
-    return None
+        warn(f"Rounding in {network.layer.dtype} moves this network's predictions by up to {rounding:.1g}. {cures}")
 
 
 def _with_rows(batches: Batches) -> Iterator[Sequence[Any]]:

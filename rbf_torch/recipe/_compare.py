@@ -13,7 +13,7 @@ from torch import Tensor
 from rbf_torch import checks, ops
 from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.errors import InputError
-from rbf_torch.fitting import Units, fit_ridge, refine, select
+from rbf_torch.fitting import KernelFamily, fit_ridge, refine, select
 from rbf_torch.nn import Model, RBFLayer, RBFNetwork, starting_gamma
 from rbf_torch.recipe._fit import task_and_rows
 from rbf_torch.recipe._settings import Settings
@@ -108,7 +108,7 @@ class _Race:
         yield self._outcome("hybrid", start.then(self._refine))
 
     def _start(self) -> RBFNetwork:
-        centers = Units().centers(self.training, self.n_centers, ops.seeded(self.seed))
+        centers = KernelFamily().centers(self.training, self.n_centers, ops.seeded(self.seed))
         layer = RBFLayer.from_centers(centers, gamma=self.gamma, widths="center_feature", projection=True)
         network = RBFNetwork(layer, self.task.out_features)
         for parameter in network.head.parameters():

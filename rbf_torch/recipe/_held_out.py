@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rbf_torch.data import Rows
-from rbf_torch.solvers import NormalEquations
+from rbf_torch.solvers import ridge
 from rbf_torch.task import Task
 
 
@@ -43,10 +43,5 @@ def _linear_predictions(training: Rows, x: Tensor) -> Tensor:
         # β lies in the span of the rows, so a wide table needs no matrix of its columns' size.
         span = torch.linalg.qr(training.x.mT).Q
         training, x = training.with_x(training.x @ span), x @ span
-    equations = NormalEquations(x.shape[1], training.y.shape[1], x.device)
-    for tile in training.tiles(x.shape[1], x.device):
-        equations.add(tile.x, tile.y, tile.weights)
-    path = equations.factorize()
-    alphas = path.alphas(x.dtype)
-    beta, bias = path.solve(alphas[path.generalized_errors(alphas).argmin()][None])
-    return x.to(beta.device).double() @ beta[:, 0] + bias
+    solution = ridge(training.x, training.y, "auto", sample_weight=training.weights)
+    return x @ solution.beta + solution.bias

@@ -11,15 +11,15 @@ from torch import Tensor
 
 from rbf_torch import ops
 from rbf_torch.data import Rows, distinct_rows
-from rbf_torch.errors import warn
+from rbf_torch.errors import collected_warnings, warn
 from rbf_torch.fitting import (
-    Units,
+    KernelFamily,
+    fit_logistic,
+    fit_network,
     fit_ridge,
-    interpolant,
-    logistic_head,
+    interpolate,
     nearest_neighbors,
     refine,
-    solved_network,
     uniform_vote,
 )
 from rbf_torch.nn import ColumnWarp, Model, RBFLayer, RBFNetwork, basis_of, starting_gamma
@@ -67,15 +67,13 @@ class Ridge(Plan):
     n_centers: int | str
     gamma: float
     alpha: float
-    units: Units
+    units: KernelFamily
     start: Tensor | None = field(default=None, repr=False)  # k-means goes on from these centres, if there are as many
 
     def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
-        network, fit, doubts = solved_network(
+        network, fit = fit_network(
             rows, self.n_centers, self.gamma, self.alpha, self.units, start=self.start, generator=generator
         )
-        for doubt in doubts:
-            warn(doubt)
         return Fitted(Model(network, task), self.alpha, fit.solver)
 
 
@@ -85,7 +83,7 @@ class Logistic(Plan):
     n_centers: int | str
     gamma: float
     alpha: float
-    units: Units
+    units: KernelFamily
 
     @property
     def style(self) -> str:
@@ -94,16 +92,17 @@ class Logistic(Plan):
     def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
         layer = self.units.layer(self.units.centers(rows, self.n_centers, generator), self.gamma)
         model, steps = Model(RBFNetwork(layer, task.out_features), task), _MOST_LOGISTIC_STEPS
-        fit = logistic_head(
-            model.network,
-            rows.x,
-            task.predict(rows.y),
-            rows.weights,
-            self.alpha,
-            steps,
-            1e-4,
-            lambda step: watch(model, step / steps),
-        )
+        with collected_warnings():  # it would advise an argument that the recipe does not have
+            fit = fit_logistic(
+                model.network,
+                rows.x,
+                task.predict(rows.y),
+                alpha=self.alpha,
+                sample_weight=rows.weights,
+                max_iter=steps,
+                tol=1e-4,
+                progress=lambda step: watch(model, step / steps),
+            )
         if not fit.converged:
             warn(f"The logistic head has not quite converged. An alpha above {self.alpha:.2g} would converge sooner.")
         return Fitted(model, self.alpha)
@@ -158,10 +157,15 @@ class Interpolation(Plan):
         return self.basis if self.gamma is None else f"gamma {self.gamma:.3g}"
 
     def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
-        shape = (task.out_features,)
-        network, repeats, trouble = interpolant(rows, self.gamma, self.basis, self.degree, self.alpha, shape)
-        for doubt in filter(None, (repeats, trouble)):
-            warn(doubt)
+        network = interpolate(
+            rows.x,
+            rows.y,
+            gamma=self.gamma,
+            basis=self.basis,
+            degree=self.degree,
+            alpha=self.alpha,
+            sample_weight=rows.weights,
+        )
         return Fitted(Model(network, task), self.alpha, "direct")
 
 
@@ -184,7 +188,7 @@ class Hybrid(Plan):
         warp = _starting_warp(rows)
         rows = rows.with_x(warp.transform(rows.x))
         sample = _sample(rows.merged(), self.most_rows, generator)  # the evidence would take copies for proof
-        centers = Units().centers(rows, self.n_centers, generator)
+        centers = KernelFamily().centers(rows, self.n_centers, generator)
         layer = RBFLayer.from_centers(
             centers,
             gamma=self.gamma or starting_gamma(sample.x, sample.weights) / 2,

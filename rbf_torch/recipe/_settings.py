@@ -7,7 +7,7 @@ import torch
 
 from rbf_torch import checks
 from rbf_torch.errors import InputError
-from rbf_torch.fitting import MOST_CENTERS, Units, require_ridge_memory
+from rbf_torch.fitting import MOST_CENTERS, KernelFamily, require_ridge_memory
 from rbf_torch.nn import basis_of
 from rbf_torch.solvers import require_memory
 
@@ -78,15 +78,15 @@ class Settings:
         checks.require_device(self.device)
 
     @property
-    def units(self) -> Units:
-        return Units(self.basis, self.similarity, self.penalty)
+    def units(self) -> KernelFamily:
+        return KernelFamily(self.basis, self.similarity, self.penalty)
 
     @property
     def methods(self) -> list[str]:
         """Those to try. Only ridge keeps a given γ, every row as a centre, or another kind of unit or penalty."""
         if self.method != "auto":
             return [self.method]
-        is_fixed = self.gamma is not None or self.n_centers == "all" or self.units != Units()
+        is_fixed = self.gamma is not None or self.n_centers == "all" or self.units != KernelFamily()
         return ["ridge"] if is_fixed else ["ridge", "hybrid", "gradient"]
 
     @property

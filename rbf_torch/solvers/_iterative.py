@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rbf_torch.solvers._ridge import shows_rounding
+from rbf_torch.solvers._alphas import shows_rounding
 from rbf_torch.solvers._stepping import Solver
 
 _STEPS_PER_DECADE = 2

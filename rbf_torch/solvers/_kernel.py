@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rbf_torch.solvers._ridge import alpha_path, shifted_inverse
+from rbf_torch.solvers._alphas import Alpha, alpha_path, given_alphas, shifted_inverse
 
 
 class KernelPath:
@@ -27,7 +27,10 @@ class KernelPath:
         targets = (y - self.y_mean) * self._roots[:, None]
         self._moments, self.y_squares = self.vectors.mT @ targets, targets.square().sum()
 
-    def alphas(self, dtype: torch.dtype) -> Tensor:
+    def alphas(self, alpha: Alpha, dtype: torch.dtype) -> Tensor:
+        """As in `RidgePath`."""
+        if (given := given_alphas(alpha)) is not None:
+            return given.to(self.vectors.device)
         return alpha_path(self.eigenvalues, self._moments.square().sum(1), self._size, self.y_squares, dtype)
 
     def solve(self, alphas: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,18 +1,18 @@
 """Logistic regression on streamed features: min Σ w_n·cross-entropy(z_n β + b, y_n) + λ‖β‖²."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rbf_torch.solvers._ridge import NormalEquations
+from rbf_torch.solvers._ridge import Tile, factorize
 
 _STEPS_IN_A_ROUND = 30
 _ROUNDING = 1e-15
 
 # One pass of float64 (z, y, weights). y is one-hot, or for a single output 0 or 1.
-Tiles = Callable[[], Iterable[tuple[Tensor, Tensor, Tensor | None]]]
+Tiles = Callable[[], Iterable[Tile]]
 
 
 class LogisticRegression:
@@ -74,13 +74,17 @@ class LogisticRegression:
 
     def _coordinates(self) -> tuple[Tensor, Tensor, float, float]:
         """From the ridge system in which each row weighs its mean p(1 − p). Also the rows' total weight."""
-        equations, total = NormalEquations(len(self.beta), 1, self.beta.device, bias=self._has_bias), 0.0
-        for z, y, weights in self._tiles():
-            shares = _cross_entropy(torch.addmm(self.bias, z, self.beta), y)[1] + y
-            weights = torch.ones_like(y[:, 0]) if weights is None else weights.double()
-            equations.add(z, y[:, :1], weights * ((shares * (1 - shares)).mean(1) + 1e-9))
-            total += float(weights.sum())
-        path = equations.factorize()
+        total = 0.0
+
+        def by_curvature() -> Iterator[Tile]:
+            nonlocal total
+            for z, y, weights in self._tiles():
+                shares = _cross_entropy(torch.addmm(self.bias, z, self.beta), y)[1] + y
+                weights = torch.ones_like(y[:, 0]) if weights is None else weights.double()
+                total += float(weights.sum())
+                yield z, y[:, :1], weights * ((shares * (1 - shares)).mean(1) + 1e-9)
+
+        path = factorize(by_curvature(), len(self.beta), 1, self.beta.device, bias=self._has_bias)
         whitening = path.vectors * (total / (path.eigenvalues + 2 * self._alpha)).sqrt()
         return whitening, path.z_mean, self._has_bias * (total / path.total_weight) ** 0.5, total
 

@@ -1,44 +1,132 @@
-"""Ridge regression from streamed sums: min Σ w_n ‖z_n β + b − y_n‖² + λ‖β‖², for many λ at once."""
+"""Ridge regression: min Σ w_n ‖z_n β + b − y_n‖² + λ‖β‖².
 
-import math
+Centring Z and y removes b, and leaves the normal equations (ZᵀWZ + λI)β = ZᵀWy. Their sums take O(M²) memory however
+many rows there are, and one eigendecomposition solves them for every λ.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from rbf_torch import checks, distributed, ops
-from rbf_torch.errors import InputError
+from rbf_torch.solvers._alphas import Alpha, alpha_path, given_alphas, shifted_inverse
+from rbf_torch.solvers._budget import require_memory
+from rbf_torch.solvers._covariance import Covariance
+
+Tile = tuple[Tensor, Tensor, Tensor | None]  # of some rows: features (n, M), targets (n, out) and weights (n,)
 
 _EPSILON = torch.finfo(torch.float64).eps
-_ROWS_IN_A_MESSAGE = 64
-_ALPHAS_PER_DECADE = 4
-_TOLERATED_ROUNDING = 1e-4  # of the targets' spread
 
 
-def shows_rounding(beta_squares: Tensor, z_squares: float, y_squares: Tensor, dtype: torch.dtype) -> Tensor:
-    """A small λ can make β so large that the rounding of the activations shows in the predictions."""
-    rounding = torch.finfo(torch.promote_types(dtype, torch.float32)).eps  # half precision would leave no λ
-    return rounding**2 * z_squares * beta_squares > _TOLERATED_ROUNDING**2 * y_squares
+@dataclass(frozen=True)
+class RidgeSolution:
+    beta: Tensor  # (M, out)
+    bias: Tensor  # (out,)
+    alpha: float  # the λ that they are for
 
 
-def alpha_path(eigenvalues: Tensor, sizes: Tensor, z_squares: float, y_squares: Tensor, dtype: torch.dtype) -> Tensor:
-    """Values of λ for a system with ‖β‖² = Σ sizes / (eigenvalues + λ)², and columns whose squares sum to z_squares."""
-    # Activations that hardly vary leave only rounding in the eigenvalues, which must not set the scale.
-    largest = max(float(eigenvalues.abs().max()), _EPSILON * z_squares, 1e-100)
-    top = math.ceil(_ALPHAS_PER_DECADE * math.log10(largest))
-    steps = torch.arange(-12 * _ALPHAS_PER_DECADE, 2 * _ALPHAS_PER_DECADE + 1, device=eigenvalues.device)
-    alphas = 10 ** ((top + steps).double() / _ALPHAS_PER_DECADE)
+def ridge(z: Tensor, y: Tensor, alpha: Alpha, *, sample_weight: Tensor | None = None) -> RidgeSolution:
+    """β = (ZᵀZ + λI)⁻¹Zᵀy for centred Z and y, and the bias b = ȳ − z̄β, which is not penalised.
 
-    beta_squares = sizes @ shifted_inverse(eigenvalues.abs(), alphas).square()
-    too_noisy = shows_rounding(beta_squares, z_squares, y_squares, dtype)
-    return alphas[int(too_noisy[:-1].sum()) :]
+    It is solved in float64, outside any graph. The result is in float32, unless z needs float64.
+
+    Args:
+        z: Features (N, M), such as a layer's activations.
+        y: Targets (N, out), or (N,) for one output.
+        alpha: λ. At 0 a singular system gets its minimum-norm solution. Of several values, or of a wide path
+            for "auto", generalised cross-validation chooses one.
+        sample_weight: (N,) weights of the squared errors.
+
+    >>> z = torch.tensor([[0.0], [1.0], [2.0]])
+    >>> solution = ridge(z, 3 * z + 1, alpha=1.0)
+    >>> solution.beta, solution.bias
+    (tensor([[2.]]), tensor([2.]))
+    """
+    checks.require_alpha(alpha)
+    z = checks.as_rows("z", z)
+    y = checks.as_targets(y, len(z), inputs="z")
+    w = None if sample_weight is None else checks.as_weights(sample_weight, (len(z),))
+    require_memory(z.shape[1], y.shape[1], z.device)
+
+    tiles = ((z[n], y[n], None if w is None else w[n]) for n in ops.row_tiles(len(z), z.shape[1], z.device))
+    path = factorize(tiles, z.shape[1], y.shape[1], z.device)  # ZᵀZ = V·diag(s)·Vᵀ
+    alphas = path.alphas(alpha, z.dtype)
+    best = alphas[path.generalized_errors(alphas).argmin()]
+    beta, bias = path.solve(best[None])  # β = V·diag(1 / (s + λ))·Vᵀ·Zᵀy
+    return RidgeSolution(beta[:, 0].to(z.dtype).to(z.device), bias[0].to(z.dtype).to(z.device), float(best))
 
 
-def shifted_inverse(eigenvalues: Tensor, alphas: Tensor) -> Tensor:
-    """1 / (s + λ) as (M, A). Directions lost in rounding get 0, so λ = 0 gives the minimum-norm β."""
-    shifted = eigenvalues[:, None] + alphas
-    noise = _EPSILON * max(len(shifted), 16) * eigenvalues.abs().max()
-    return torch.where(shifted.abs() > noise, shifted.reciprocal(), 0.0)
+def factorize(
+    tiles: Iterable[Tile],
+    n_features: int,
+    n_outputs: int,
+    device: torch.device,
+    *,
+    bias: bool = True,
+    kernel: Tensor | None = None,
+    group: distributed.Group = None,
+) -> "RidgePath":
+    """Sum the `NormalEquations` over the tiles of every rank, and factorise them."""
+    equations = NormalEquations(n_features, n_outputs, device, bias=bias, kernel=kernel, group=group)
+    with distributed.together(group):
+        for z, y, weights in tiles:
+            equations.add(z, y, weights)
+    return equations.factorize()
+
+
+class NormalEquations:
+    """ZᵀWZ and ZᵀWy, summed tile by tile in float64.
+
+    A symmetric `kernel` K (M, M) makes the penalty λ·βᵀKβ, where its eigenvalues count by their size.
+    """
+
+    def __init__(
+        self,
+        n_features: int,
+        n_outputs: int,
+        device: torch.device,
+        *,
+        bias: bool = True,
+        kernel: Tensor | None = None,
+        group: distributed.Group = None,
+    ) -> None:
+        self._n_features, self._bias, self._group = n_features, bias, group
+        self._device = ops.solving_device(device)
+        with distributed.together(group):
+            whitening = None if kernel is None else _whitening(kernel.to(self._device).double())
+            self._covariance = Covariance(n_features + n_outputs, self._device, center=bias)
+        # Unlike machines may find other eigenvectors of the same kernel.
+        self._whitening = None if whitening is None else distributed.broadcast(whitening, group)
+
+    def add(self, z: Tensor, y: Tensor, weights: Tensor | None) -> None:
+        if self._whitening is not None:  # before the sums, as whitening those would magnify their rounding twice over
+            z = z.to(self._device).double() @ self._whitening
+        self._covariance.add([z, y], weights)
+
+    def factorize(self) -> "RidgePath":
+        m, sums = self._n_features, self._covariance.sums(self._group)
+        zz, zy, yy = sums.products[:m, :m], sums.products[:m, m:], sums.products[m:, m:]
+        z_mean, y_mean = sums.mean[:m], sums.mean[m:]
+        with distributed.together(self._group):
+            eigenvalues, vectors = torch.linalg.eigh(zz)
+        moments = vectors.mT @ zy
+        if self._whitening is not None:  # back to the columns of Z
+            lengths = self._whitening.square().sum(0)
+            vectors = self._whitening @ vectors
+            z_mean = self._whitening @ (z_mean / torch.where(lengths > 0, lengths, 1.0))
+        return RidgePath(
+            eigenvalues=eigenvalues.clamp_min(0),
+            vectors=vectors,
+            moments=moments,
+            z_mean=z_mean,
+            y_mean=y_mean,
+            y_squares=yy.diagonal().sum(),
+            total_weight=sums.total_weight,
+            effective_rows=sums.effective_rows,
+            bias=self._bias,
+        )
 
 
 @dataclass(frozen=True)
@@ -58,8 +146,10 @@ class RidgePath:
     effective_rows: float  # (Σw)² / Σw², which is N for even weights
     bias: bool
 
-    def alphas(self, dtype: torch.dtype) -> Tensor:
-        """An ascending path of λ, from the least that a model in this dtype can carry to a flat model."""
+    def alphas(self, alpha: Alpha, dtype: torch.dtype) -> Tensor:
+        """The given λ, ascending. "auto" goes from the least that a model in this dtype can carry to a flat model."""
+        if (given := given_alphas(alpha)) is not None:
+            return given.to(self.vectors.device)
         z_squares = float(self.eigenvalues.mean() + self.total_weight * self.z_mean.square().mean())
         sizes = self.moments.square().sum(1) * self.vectors.square().sum(0)
         return alpha_path(self.eigenvalues, sizes, z_squares, self.y_squares, dtype)
@@ -111,108 +201,6 @@ class RidgePath:
 
     def _inverse(self, alphas: Tensor) -> Tensor:
         return shifted_inverse(self.eigenvalues, alphas)
-
-
-class NormalEquations:
-    """Sums rows of features and targets in float64, in O(M²) memory however many there are.
-
-    `penalty` is a symmetric K (M, M) that makes the penalty λ·βᵀKβ. Its eigenvalues count by their size.
-    """
-
-    def __init__(
-        self, n_features: int, n_outputs: int, device: torch.device, *, bias: bool = True, penalty: Tensor | None = None
-    ) -> None:
-        self._device = ops.solving_device(device)
-        self._whitening = None if penalty is None else _whitening(penalty.to(self._device).double())
-        self._n_features, self._bias = n_features, bias
-        # One Gram matrix of the rows [z, y, 1] holds every sum that is needed.
-        self._gram = ops.Gram(n_features + n_outputs + 1, self._device)
-        self._shift: Tensor | None = None
-        self._squared_weights = torch.zeros((), dtype=torch.float64, device=self._device)
-
-    def add(self, z: Tensor, y: Tensor, weights: Tensor | None = None) -> None:
-        """Add one tile: z (n, M), y (n, out) and weights (n,)."""
-        rows = self._gram.new_rows(len(z))
-        z = z.to(self._device)
-        # Before the sums, as whitening those would magnify their rounding twice over.
-        rows[:, : self._n_features] = z if self._whitening is None else z.double() @ self._whitening
-        rows[:, self._n_features : -1] = y.to(self._device)
-        rows[:, -1] = 1
-        if weights is not None:
-            weights = weights.to(self._device).double()
-        if self._bias:
-            self._centre(rows, weights)
-        if weights is not None:
-            rows *= weights.sqrt()[:, None]
-        self._squared_weights += len(z) if weights is None else weights.square().sum()
-        self._gram.add(rows)
-
-    def _centre(self, rows: Tensor, weights: Tensor | None) -> None:
-        """Subtract the first tile's mean, so that removing the true mean later cancels no digits."""
-        if self._shift is None:
-            if weights is not None and not weights.any():
-                return
-            self._shift = rows.mean(0) if weights is None else weights @ rows / weights.sum()
-            self._shift[-1] = 0
-        rows -= self._shift
-
-    def share_whitening(self, group: distributed.Group) -> None:
-        """Before any row is added: unlike machines may find other eigenvectors of the same penalty."""
-        if self._whitening is not None:
-            self._whitening = distributed.broadcast(self._whitening, group)
-
-    def _sum_over_ranks(self, sums: Tensor, group: distributed.Group) -> None:
-        """In place. Each rank's sums are first moved from its own shift to the mean of all rows."""
-        own_shift = torch.zeros_like(sums[-1]) if self._shift is None else self._shift
-        totals = distributed.summed(
-            torch.cat([sums[-1] + sums[-1, -1] * own_shift, self._squared_weights[None]]), group
-        )
-        self._squared_weights = totals[-1]
-        if self._bias and totals[-2] != 0:
-            self._shift = totals[:-1] / totals[-2]
-            self._shift[-1] = 0
-            move = own_shift - self._shift
-            sums.addr_(move, sums[-1].clone()).addr_(sums[:, -1].clone(), move)
-        for start in range(0, len(sums), _ROWS_IN_A_MESSAGE):  # only the lower triangle travels
-            stop = start + _ROWS_IN_A_MESSAGE
-            panel = distributed.summed(sums[start:stop, :stop].clone(), group)
-            sums[start:stop, :stop], sums[:start, start:stop] = panel, panel[:, :start].mT
-
-    def factorize(self, group: distributed.Group = None) -> RidgePath:
-        """The system of the rows that were added, on all ranks of the group."""
-        sums, m = self._gram.matrix(), self._n_features
-        if group is not None:
-            self._sum_over_ranks(sums, group)
-        total_weight = float(sums[-1, -1])
-        checks.require_some_weight(total_weight)
-        if not sums.diagonal().isfinite().all():
-            raise InputError(
-                "The activations or targets are too large, or are not numbers. Check that the layer's "
-                "parameters and basis are finite, and scale x and y."
-            )
-        mean = torch.zeros_like(sums[-1])
-        if self._shift is not None:
-            mean = sums[-1] / total_weight
-            sums -= sums[-1, :, None] * mean
-            mean = mean + self._shift
-        with distributed.together(group):
-            eigenvalues, vectors = torch.linalg.eigh(sums[:m, :m])
-        moments, z_mean = vectors.mT @ sums[:m, m:-1], mean[:m]
-        if self._whitening is not None:
-            lengths = self._whitening.square().sum(0)
-            vectors = self._whitening @ vectors
-            z_mean = self._whitening @ (z_mean / torch.where(lengths > 0, lengths, 1.0))
-        return RidgePath(
-            eigenvalues=eigenvalues.clamp_min(0),
-            vectors=vectors,
-            moments=moments,
-            z_mean=z_mean,
-            y_mean=mean[m:-1],
-            y_squares=sums.diagonal()[m:-1].sum(),
-            total_weight=total_weight,
-            effective_rows=total_weight**2 / float(self._squared_weights),
-            bias=self._bias,
-        )
 
 
 def _whitening(penalty: Tensor) -> Tensor:

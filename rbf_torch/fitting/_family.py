@@ -14,7 +14,7 @@ from rbf_torch.solvers import kmedoids, quick_centers
 
 
 @dataclass(frozen=True)
-class Units:
+class KernelFamily:
     """A radial basis or else a named similarity, and the penalty on its head. Strings come as code points."""
 
     basis: Any = "gaussian"

@@ -9,7 +9,7 @@ from torch import Tensor
 from rbf_torch import checks, ops
 from rbf_torch.data import Rows
 from rbf_torch.errors import InputError
-from rbf_torch.fitting._units import Units
+from rbf_torch.fitting._family import KernelFamily
 
 _LANDMARKS = 128
 _MOST_ROWS = 16_384
@@ -60,7 +60,7 @@ class Novelty:
         rows = Rows(x[chosen].cpu(), targets[chosen.to(targets.device)].cpu())
         sample = rows.grouped(drop_copies=False, exact=similarity is not None).one_of_each().x
         placing, judging = sample[::2], sample[1::2]
-        landmarks = Units(similarity=similarity).centers(Rows(placing, placing), _LANDMARKS, generator).float()
+        landmarks = KernelFamily(similarity=similarity).centers(Rows(placing, placing), _LANDMARKS, generator).float()
         radius = float(cls(landmarks, 1.0, similarity)(judging).quantile(_SHARE_INSIDE))
         # The farthest of a few rows is nearer than the next one is likely to be.
         return cls(landmarks, max(radius * (1 + 4 / len(judging)), _LEAST_RADIUS), similarity)
@@ -71,7 +71,7 @@ class Novelty:
         x = checks.as_floats("x", x)
         if x.ndim != 2 or (self.similarity is None and x.shape[1] != self.landmarks.shape[1]):
             raise InputError(f"x must have shape (rows, {self.landmarks.shape[1]}), not {tuple(x.shape)}. Reshape it.")
-        units, landmarks = Units(similarity=self.similarity), self.landmarks.double()
+        units, landmarks = KernelFamily(similarity=self.similarity), self.landmarks.double()
         nearest = landmarks.new_empty(len(x))
         for tile in ops.row_tiles(len(x), max(landmarks.shape), landmarks.device):
             nearest[tile] = units.shared(x[tile].cpu().double(), landmarks).amin(1)

@@ -1,0 +1,8 @@
+"""How far to trust a prediction: probabilities, intervals, the novelty of its row, and the centres that made it."""
+
+from rbf_torch.fitting.trust._calibration import Calibration, calibrate
+from rbf_torch.fitting.trust._contributions import largest_contributions
+from rbf_torch.fitting.trust._intervals import Intervals
+from rbf_torch.fitting.trust._novelty import Novelty
+
+__all__ = ["Calibration", "Intervals", "Novelty", "calibrate", "largest_contributions"]
