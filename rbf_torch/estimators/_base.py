@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -40,6 +40,7 @@ def part_of_model(name: str) -> Any:
 class ModelEstimator(TorchEstimator):
     """Its parameters are the recipe's `Settings`."""
 
+    _task_type: ClassVar[type[Task]]
     model_: Model
     network_ = part_of_model("network")
     warp_ = part_of_model("warp")
@@ -77,14 +78,11 @@ class ModelEstimator(TorchEstimator):
 
     def _replace_parts(self, **parts: Any) -> None:
         """In a new model, since a shallow copy of this estimator holds the old one."""
-        if hasattr(self, "model_"):
-            parts = {name: getattr(self.model_, name) for name in ("network", "task", "warp", "calibration")} | parts
-        else:
-            parts["task"] = self._task_for(parts["network"].head.out_features)
+        model = getattr(self, "model_", None)
+        parts = {name: getattr(model, name, None) for name in ("network", "task", "warp", "calibration")} | parts
+        if parts["task"] is None and parts["network"] is not None:
+            parts["task"] = self._task_type(parts["network"].head.out_features)
         self.model_ = Model(**parts)
-
-    def _task_for(self, out_features: int) -> Task:
-        raise NotImplementedError
 
     def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int | None) -> None:
         if self.similarity in STRING_SIMILARITIES:
@@ -111,7 +109,7 @@ class ModelEstimator(TorchEstimator):
         """From the network whose outputs are today's times `mixing`, plus `shift`."""
         with isolated(self.network_.layer.device):
             network = recipe.with_outputs(self.network_, mixing, shift)
-            start = Model(network, self._task_for(mixing.shape[1]), warp=self.warp_)
+            start = Model(network, self._task_type(mixing.shape[1]), warp=self.warp_)
             self.model_ = recipe.fine_tune(start, x, y, epochs, learning_rate, self._seed(), as_tensor_or_none(weights))
 
     def _inputs(self, X: Any) -> Tensor:

@@ -36,7 +36,7 @@ class RBFRegressor(RegressorMixin, ModelEstimator):
     array([0.84])
     """
 
-    _task_for = Regression
+    _task_type = Regression
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -107,7 +107,7 @@ class RBFClassifier(ClassifierMixin, ModelEstimator):
     ['in', 'out']
     """
 
-    _task_for = Classification
+    _task_type = Classification
     calibration_ = part_of_model("calibration")
     class_weight: dict[Any, float] | str | None = None  # for pickles from before there was such an argument
 

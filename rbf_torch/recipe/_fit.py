@@ -77,6 +77,8 @@ def task_and_rows(
     x: Tensor, y: Tensor, n_classes: int | None, device: torch.device, sample_weight: Tensor | None = None
 ) -> tuple[Task, Rows]:
     """Only the rows of positive weight are kept."""
+    if n_classes is not None:
+        checks.require_count("n_classes", n_classes, 2)
     task = Task.of(n_classes, checks.as_targets(y, len(x), None if n_classes is None else 1).shape[1])
     # The best closed-form models often pair wide units with a tiny λ, which float32 cannot carry.
     x, weights = x.to(ops.wide_dtype(device)).to(device), None

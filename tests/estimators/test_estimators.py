@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, NuSVC
 
-from rbf_torch import InputError, RBFWarning
+from rbf_torch import Calibration, InputError, RBFWarning
 from rbf_torch.estimators import RBFClassifier, RBFRegressor, from_svm
 
 
@@ -93,3 +95,16 @@ def test_a_regressor_in_a_pipeline_beats_a_default_svm(device):
         for model in (RBFRegressor(random_state=0, device=str(device)), SVR())
     )
     assert ours > theirs
+
+
+def test_assigned_parts_reach_the_model_and_spare_a_copy():
+    x, y = blobs(3)
+    fitted = RBFClassifier(4, gamma=0.5, random_state=0).fit(x, y)
+    expected, assembled, changed = fitted.predict_proba(x), RBFClassifier(), copy.copy(fitted)
+    assert not hasattr(assembled, "network_")
+    for name in ("calibration_", "warp_", "network_", "classes_"):
+        setattr(assembled, name, getattr(fitted, name))
+    changed.calibration_ = Calibration(sharpness=1e-9)
+    assert changed.predict_proba(x) == pytest.approx(np.full((900, 3), 1 / 3))
+    assert assembled.predict_proba(x) == pytest.approx(expected)
+    assert fitted.model_.probabilities(x).numpy() == pytest.approx(expected)
