@@ -123,9 +123,9 @@ def _converted(name: str, values: Any) -> Tensor:
         raise InputError(f"{name} must be an array of numbers whose rows have the same length ({error}).") from error
     if array.dtype.kind not in "biufc":
         items = array.flat if array.dtype.kind == "O" else array.flat[:1].astype(str).tolist()
-        for item in (item for item in items if not isinstance(item, numbers.Complex | Decimal | np.bool_)):
+        if others := [item for item in items if not isinstance(item, numbers.Complex | Decimal | np.bool_)]:
             raise InputError(
-                f"{name} must be a tensor or an array of numbers, but holds {item!r:.40}. "
+                f"{name} must be a tensor or an array of numbers, but holds {others[0]!r:.40}. "
                 "Fill any gaps, and encode anything else as numbers."
             )
         array = np.array(array.tolist()).reshape(array.shape)

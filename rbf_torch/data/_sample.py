@@ -75,7 +75,7 @@ def draw_sample(
     checks.require_some_weight(sum(n_positive))
     with distributed.together(group):  # each rank gets the whole sample
         _require_room(min(sum(n_positive), size), len(reservoir.keys), max(sizes_of_rows), n_distinct)
-    rows = _joined(reservoir.rows_below(_bar(torch.cat(keys), size)), group)
+    rows = _joined(reservoir.rows_below(_threshold(torch.cat(keys), size)), group)
     is_whole = len(rows) == sum(n_positive)
     if not is_whole and len(distinct_of(rows)) < n_distinct:
         rows = torch.cat([rows, _joined(None if distinct is None else distinct_of(distinct), group)])
@@ -86,13 +86,13 @@ class _Reservoir:
     """Each row gets a random key, and those with the smallest keys are kept. So the samples of ranks can be joined."""
 
     def __init__(self, size: int, generator: torch.Generator) -> None:
-        self._size, self._generator, self._bar = size, generator, math.inf
+        self._size, self._generator, self._threshold = size, generator, math.inf
         self._parts: list[Tensor] = []
         self.keys, self.n_seen = torch.empty(0, dtype=torch.float64, device="cpu"), 0
 
     def add(self, rows: Tensor) -> None:
         keys = ops.uniform((len(rows),), self.keys.device, self._generator)
-        kept = (keys <= self._bar).nonzero()[:, 0]
+        kept = (keys <= self._threshold).nonzero()[:, 0]
         self.keys = torch.cat([self.keys, keys[kept]])
         self._parts.append(rows[kept.to(rows.device)].cpu())
         self.n_seen += len(rows)
@@ -101,13 +101,13 @@ class _Reservoir:
 
     def trim(self) -> None:
         if self._parts:
-            self._bar = _bar(self.keys, self._size)
-            kept = (self.keys <= self._bar).split([len(part) for part in self._parts])
+            self._threshold = _threshold(self.keys, self._size)
+            kept = (self.keys <= self._threshold).split([len(part) for part in self._parts])
             self._parts = [part[mask] for part, mask in zip(self._parts, kept, strict=True)]
             self._parts, self.keys = [torch.cat(self._parts)], self.keys[torch.cat(kept)]
 
-    def rows_below(self, bar: float) -> Tensor | None:
-        return self._parts[0][self.keys <= bar] if self._parts else None
+    def rows_below(self, threshold: float) -> Tensor | None:
+        return self._parts[0][self.keys <= threshold] if self._parts else None
 
 
 def _require_room(n_rows: int, n_held: int, row_bytes: int, k: int) -> None:
@@ -117,7 +117,8 @@ def _require_room(n_rows: int, n_held: int, row_bytes: int, k: int) -> None:
     memory.require_room(work, copies * n_rows * row_bytes, torch.device("cpu"), fix, held=n_held * row_bytes)
 
 
-def _bar(keys: Tensor, size: int) -> float:
+def _threshold(keys: Tensor, size: int) -> float:
+    """The largest of the `size` smallest keys."""
     return keys.kthvalue(size).values.item() if len(keys) > size else math.inf
 
 

@@ -16,24 +16,24 @@ from torch.utils.data import DataLoader, RandomSampler
 from rbf_torch import checks, ops
 from rbf_torch.data import distinct_rows, is_batches, require_rereadable, sample_size
 from rbf_torch.errors import InputError, warn
-from rbf_torch.nn._hosts import as_input, undisturbed
-from rbf_torch.nn._layer import RBFLayer
+from rbf_torch.nn._backbone import as_input, undisturbed
+from rbf_torch.nn._layer import RBFLayer, checked_input
 from rbf_torch.nn._row_networks import RowNetwork
 
-Model = TypeVar("Model", bound=nn.Module)
+Module = TypeVar("Module", bound=nn.Module)
 
 _LARGEST_BATCH = 4096
 _ENDLESS = 2**24  # rows, after which a DataLoader with no length is taken to have no end
 
 
 def initialize(
-    model: Model,
+    model: Module,
     x: Any,
     *,
     centers: str | Tensor = "kmeans",
     generator: torch.Generator | None = None,
     batch_size: int | None = None,
-) -> Model:
+) -> Module:
     """Call `RBFLayer.initialize` on every layer in a model with the activations that reach it, and return the model.
 
     Layers are set in the order in which they are called, so each sees the finished layers before it. The model runs
@@ -109,7 +109,7 @@ def _inputs_of_next_layer(
 
     def record(layer: RBFLayer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         nonlocal first
-        x = layer.require_width(args[0] if args else kwargs["x"])
+        x = checked_input(layer, args[0] if args else kwargs["x"])
         if x.numel() and first in (None, layer):
             first = layer
             raise _Reached(layer, checks.as_floats("x", x).reshape(-1, layer.in_features).contiguous())

@@ -1,18 +1,17 @@
 """The layer of radial units."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from rbf_torch import checks, distributed, ops
-from rbf_torch.data import Blocks, Rows, draw_sample, is_batches, sample_size
+from rbf_torch.data import Blocks, is_batches
 from rbf_torch.errors import InputError
 from rbf_torch.nn._bases import BASES, basis_of
-from rbf_torch.nn._spread import Spread, starting_gamma
-from rbf_torch.solvers import quick_centers, random_centers
+from rbf_torch.nn._start import checked_centers, sample_and_gamma, starting_centers, starting_gamma
 
 # For each layout, whether γ varies over centres and over features.
 _WIDTHS = {"shared": (False, False), "center": (True, False), "feature": (False, True), "center_feature": (True, True)}
@@ -140,19 +139,17 @@ class RBFLayer(nn.Module):
         """
         if group is not None or is_batches(x):
             return self._initialize_in_one_pass(x, centers, gamma, generator, group)
-        x = checks.as_rows("x", self.require_width(checks.as_tensor("x", x)).reshape(-1, self.in_features))
+        x = checks.as_rows("x", checked_input(self, checks.as_tensor("x", x)).reshape(-1, self.in_features))
         with ops.without_autocast(x.device):
             if gamma is None and self._given_log_gamma is None:
                 gamma = starting_gamma(self._projected(x))
             log_gamma = None if gamma is None else self._as_log_gamma(gamma)
-            self.mu.copy_(self._centers_from(x, centers, generator))
-        if log_gamma is not None:
-            self.log_gamma.copy_(log_gamma)
-        return self
+            centers = checked_centers(centers, self.n_centers, self.in_features)
+            return self._set(starting_centers(x, None, centers, self.n_centers, generator), log_gamma)
 
     def forward(self, x: Tensor, *, keep_ratios: bool = False) -> Tensor:
         """The activations. `keep_ratios` scales up a row of Gaussians that would underflow, to about 10⁻¹²."""
-        x, dtype = self.require_width(x), self._working_dtype
+        x, dtype = checked_input(self, x), self._working_dtype
         geometry = self.mu.to(dtype), self.gamma, None if self.projection is None else self.projection.to(dtype)
         if self.basis == "gaussian":
             return ops.gaussian(x, *geometry, normalize=self.normalize, keep_ratios=keep_ratios).to(self.dtype)
@@ -165,7 +162,7 @@ class RBFLayer(nn.Module):
 
     def weighted_sum(self, x: Tensor, weight: Tensor) -> Tensor:
         """`self(x) @ weight.T` for x (N, d) and weight (out, M), with a faster backward pass but no second one."""
-        x, weight = self.require_width(x), checks.as_tensor("weight", weight)
+        x, weight = checked_input(self, x), checks.as_tensor("weight", weight)
         if weight.ndim < 2 or weight.shape[-1] != self.n_centers:
             raise InputError(f"weight must have shape (outputs, {self.n_centers}), not {tuple(weight.shape)}.")
         if self.basis != "gaussian" or x.ndim != 2 or weight.ndim != 2:
@@ -175,6 +172,10 @@ class RBFLayer(nn.Module):
         return ops.gaussian_sum(
             x, self.mu.to(dtype), self.gamma, projection, weight.to(dtype), normalize=self.normalize
         )
+
+    def require_width(self, x: Any) -> None:
+        """Refuse what is not (..., d)."""
+        checked_input(self, x)
 
     def extra_repr(self) -> str:
         return (
@@ -187,10 +188,6 @@ class RBFLayer(nn.Module):
     def _working_dtype(self) -> torch.dtype:
         """Distances need at least float32, even in a layer that is stored in half precision."""
         return torch.float64 if self.mu.dtype == torch.float64 else torch.float32
-
-    def require_width(self, x: Any) -> Tensor:
-        """Refuse what is not (..., d), and return x as a tensor that the layer can take."""
-        return checks.as_features("x", x, self.in_features, self.device)
 
     def _as_log_gamma(self, gamma: float | Tensor) -> Tensor:
         checks.require_gamma(gamma)
@@ -218,55 +215,32 @@ class RBFLayer(nn.Module):
         self, x: Any, centers: str | Tensor, gamma: Any, generator: torch.Generator | None, group: distributed.Group
     ) -> Self:
         with distributed.together(group):  # before the pass, which may be long
-            source = Blocks(x, width=self.in_features)
-            if isinstance(centers, str):
-                checks.require_choice("centers", centers, ["kmeans", "random"])
-            else:
-                self._centers_from(centers, centers, generator)
+            blocks = Blocks(x, width=self.in_features)
+            centers = checked_centers(centers, self.n_centers, self.in_features)
             if gamma is not None:
                 self._as_log_gamma(gamma)
-        distributed.require_same(
-            {"n_centers": self.n_centers, "in_features": self.in_features, "widths": self.widths}, group
-        )
-        nothing = spread = Spread(0.0, torch.empty(0), 0.0)
-
-        def measured_blocks() -> Iterator[Rows]:
-            nonlocal spread
-            for rows in source:
-                with ops.without_autocast(rows.x.device):
-                    spread += Spread.of(self._projected(rows.x), rows.weights)
-                yield rows
-
-        sample = draw_sample(measured_blocks(), sample_size(self.n_centers), self.n_centers, generator, group)
-        spread = sum(distributed.gathered(spread, group), nothing)
+        shape = {"n_centers": self.n_centers, "in_features": self.in_features, "widths": self.widths}
+        distributed.require_same(shape, group)
+        sample, gamma_of_rows = sample_and_gamma(blocks, self.n_centers, self._projected, generator, group)
         if gamma is None and self._given_log_gamma is None:
-            gamma = spread.gamma
+            gamma = gamma_of_rows
 
         def start() -> tuple[Tensor, Tensor | None]:
-            device = self.device if sample.rows.dtype == torch.float32 else ops.solving_device(self.device)
-            weights = None if sample.weights is None else sample.weights.to(device)
             log_gamma = None if gamma is None else self._as_log_gamma(gamma)
-            with ops.without_autocast(device):
-                return self._centers_from(sample.rows.to(device), centers, generator, weights).cpu().clone(), log_gamma
+            placed = sample.to(self.device if sample.rows.dtype == torch.float32 else ops.solving_device(self.device))
+            with ops.without_autocast(placed.rows.device):
+                mu = starting_centers(placed.rows, placed.weights, centers, self.n_centers, generator)
+            return mu.cpu().clone(), log_gamma
 
-        mu, log_gamma = distributed.from_first_rank(start, group)
+        return self._set(*distributed.from_first_rank(start, group))
+
+    def _set(self, mu: Tensor, log_gamma: Tensor | None) -> Self:
         self.mu.copy_(mu)
         if log_gamma is not None:
             self.log_gamma.copy_(log_gamma)
         return self
 
-    def _centers_from(
-        self, x: Tensor, centers: str | Tensor, generator: torch.Generator | None, weights: Tensor | None = None
-    ) -> Tensor:
-        if not isinstance(centers, str):
-            given = checks.as_rows("centers", centers, self.in_features)
-            if len(given) != self.n_centers:
-                raise InputError(
-                    f"centers has {len(given)} rows but the layer has {self.n_centers} centres. "
-                    "RBFLayer.from_centers builds a layer of the right size."
-                )
-            return given
-        checks.require_choice("centers", centers, ["kmeans", "random"])
-        if centers == "kmeans":
-            return quick_centers(x, self.n_centers, sample_weight=weights, generator=generator)
-        return random_centers(x, self.n_centers, generator)
+
+def checked_input(layer: RBFLayer, x: Any) -> Tensor:
+    """x as a tensor (..., d) that the layer can take."""
+    return checks.as_features("x", x, layer.in_features, layer.device)

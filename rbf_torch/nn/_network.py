@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from rbf_torch import checks, ops
 from rbf_torch.data import is_batch, is_batches, parse_batch
 from rbf_torch.errors import InputError
-from rbf_torch.nn._layer import RBFLayer
+from rbf_torch.nn._layer import RBFLayer, checked_input
 from rbf_torch.nn._similarity_layer import STRING_SIMILARITIES, SimilarityLayer, takes_vectors
 
 
@@ -100,7 +100,7 @@ class RBFNetwork(nn.Module):
                 "fused=True needs a plain RBFNetwork on an RBFLayer with basis='gaussian' and normalize=False. "
                 "Leave fused out for this model."
             )
-        x = layer.require_width(x)
+        x = checked_input(layer, x)
         rows, geometry = x.reshape(-1, x.shape[-1]), (layer.mu, layer.gamma, layer.projection)
         outputs = torch.empty(len(rows), self.head.out_features, dtype=layer.dtype, device=x.device)
         for tile in ops.row_tiles(len(rows), rows.shape[1] + outputs.shape[1], layer.device):

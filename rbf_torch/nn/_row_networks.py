@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError, warn
-from rbf_torch.nn._layer import RBFLayer
+from rbf_torch.nn._layer import RBFLayer, checked_input
 from rbf_torch.nn._network import RBFNetwork
 
 
@@ -46,7 +46,7 @@ class RowNetwork(RBFNetwork):
         return votes / torch.where(total == 0, 1.0, total)
 
     def forward(self, x: Any) -> Tensor:
-        x = self.layer.require_width(checks.as_tensor("x", x))
+        x = checked_input(self.layer, checks.as_tensor("x", x))
         outputs = self._outputs(x.reshape(-1, x.shape[-1])).view(x.shape[:-1] + self.output_shape)
         return outputs.to(x.dtype) if x.dtype in (torch.float32, torch.float64) else outputs
 
@@ -104,7 +104,7 @@ class NearestNeighbors(RowNetwork):
 
     def neighbors(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Squared distances and row numbers (n, k), nearest first. Of equally near rows, the earlier is first."""
-        x = self.layer.require_width(checks.as_floats("x", x))
+        x = checked_input(self.layer, checks.as_floats("x", x))
         if x.ndim != 2:
             raise InputError(f"x must have shape (rows, {x.shape[-1]}), not {tuple(x.shape)}. Reshape it.")
         checks.require_finite("x", x)

@@ -12,8 +12,8 @@ from rbf_torch.errors import InputError
 def code_points(strings: Iterable[str]) -> Tensor:
     """An int32 row for each string, padded with zeros to the longest."""
     strings = list(strings)
-    for item in (item for item in strings if not isinstance(item, str)):
-        raise InputError(f"Edit and Hamming distances compare strings, not {item!r:.40}. Pass a list of strings.")
+    if others := [item for item in strings if not isinstance(item, str)]:
+        raise InputError(f"Edit and Hamming distances compare strings, not {others[0]!r:.40}. Pass a list of strings.")
     array = np.array(strings, dtype=str)
     return torch.from_numpy(array.view(np.int32).reshape(len(array), array.itemsize // 4))
 
