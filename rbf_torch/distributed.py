@@ -4,8 +4,11 @@ Every rank must make the same calls in the same order. Work between them that ma
 so that an error on one rank leaves no other waiting.
 """
 
+import datetime
+import io
+import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import torch.distributed
@@ -15,6 +18,30 @@ from rbf_torch.errors import InputError
 
 Group = Any  # a torch.distributed.ProcessGroup, which some builds of torch lack, or None
 Value = TypeVar("Value")
+
+_LONGEST_WAIT = datetime.timedelta(hours=24)  # for one rank's search. A rank that dies is noticed at once
+
+
+@contextmanager
+def torchrun_group(is_wanted: bool) -> Iterator[Group]:
+    """All the processes that torchrun started, or else None."""
+    if not is_wanted:
+        yield None
+        return
+    if not {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
+        raise InputError("--distributed needs torchrun, as in: torchrun --nproc-per-node 2 -m rbf_torch fit ...")
+    with ExitStack() as stack:
+        if not torch.distributed.is_initialized():
+            torch.distributed.init_process_group("gloo", timeout=_LONGEST_WAIT)
+            stack.callback(torch.distributed.destroy_process_group)
+        yield torch.distributed.group.WORLD
+
+
+def own_device(device: str | torch.device, group: Group) -> str | torch.device:
+    """Under torchrun, "cuda" with no number is a GPU for each rank."""
+    if group is None or str(device) != "cuda" or not torch.cuda.is_available():
+        return device
+    return f"cuda:{int(os.environ.get('LOCAL_RANK', '0')) % torch.cuda.device_count()}"
 
 
 def rank_in(group: Group) -> int:
@@ -72,6 +99,15 @@ def from_first_rank(work: Callable[[], Value], group: Group) -> Value:
     with together(group):
         value: Any = work() if rank_in(group) == 0 else None
     return gathered(value, group)[0]
+
+
+def copy_of_first(value: Value | None, device: str | torch.device, group: Group) -> Value:
+    """The first rank's value. The others get a copy, with its tensors on their own device."""
+    packed = io.BytesIO()
+    if group is not None:
+        torch.save(value, packed)
+    first = gathered(packed.getvalue(), group)[0]
+    return value if rank_in(group) == 0 else torch.load(io.BytesIO(first), device, weights_only=False)  # type: ignore[return-value]
 
 
 def require_same(settings: Mapping[str, Any], group: Group, fix: str = "It must be the same on all of them.") -> None:

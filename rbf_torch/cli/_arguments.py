@@ -32,11 +32,10 @@ def _number_or(word: str, number: Callable[[str], float], described: str) -> Cal
     return parse
 
 
-def _typed_column(text: str) -> tuple[str, str]:
-    name, _, kind = text.rpartition("=")
-    if not name.strip():
+def _typed_column(text: str) -> str:
+    if not text.rpartition("=")[0].strip():
         raise argparse.ArgumentTypeError(f"use COLUMN=number, date, text or exact, not {text!r}")
-    return name.strip(), kind.strip().lower()
+    return text
 
 
 def parser() -> argparse.ArgumentParser:

@@ -1,166 +1,215 @@
-"""The fit command."""
+"""The commands that fit: `TableModel.fit` and `recipe.compare`, with what they tell the user as they work."""
 
-import dataclasses
-import itertools
+import contextlib
 import json
+import os
 import sys
 import time
 from argparse import Namespace
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-from rbf_torch import distributed, recipe
-from rbf_torch.cli import _ranks
+import torch.distributed
+
+from rbf_torch import paths, recipe, reports
 from rbf_torch.cli._progress import Progress
-from rbf_torch.cli._table import describe, note_skipped, table_of
-from rbf_torch.cli._terminal import amount, note, say
-from rbf_torch.fitting import MOST_CENTERS
-from rbf_torch.tables import Classes, PreparedTable, TableModel, replace_files
+from rbf_torch.cli._terminal import note, say
+from rbf_torch.fitting import MOST_CENTERS, Score
+from rbf_torch.tables import FitCallback, FitInterrupted, FitOptions, PreparedTable, TableModel, TextColumn
+
+_KINDS = {"number": "Numbers", "date": "Dates", "text": "Categories", "string": "Whole strings"}
+_SCORED = {"network": "RBF network", "linear": "linear baseline", "constant": "constant baseline"}
 
 
 def fit(options: Namespace) -> None:
-    with _ranks.joined(options.distributed) as group:
-        _fit(options, group)
-
-
-def _fit(options: Namespace, group: distributed.Group) -> None:
-    started, device = time.perf_counter(), _ranks.own_device(options.device, group)
-    settings = recipe.Settings(
-        method=options.method,
-        n_centers=options.centers,
-        gamma=options.gamma,
-        alpha=options.alpha,
-        basis=options.basis,
-        similarity=options.similarity,
-        penalty=options.penalty,
-        neighbors=options.neighbors,
-        degree=options.degree,
-        learning_rate=options.learning_rate,
-        epochs=options.epochs,
-        seed=options.seed,
-        device=device,
-    )
-    streams = recipe.can_stream(settings)
-    table = table_of(options, strings=settings.units.takes_strings, streams=streams, group=group)
-    unit = 1.0 if isinstance(table.target, Classes) else table.target.scale
-    shown = Progress(None if table.n_classes else unit, started)
-    result, n_rows, output, interrupted = None, len(table.x), options.output, False
-    try:
-        with distributed.together(group):
-            if _ranks.is_first(group):
-                result = _chosen(table, settings, shown)
-        if table.all_rows is not None and streams:
-            note(f"Fitting the head on all rows. --max-rows {table.all_rows.n_rows} would fit the centres on all too.")
-            result = _ranks.shared(result, device, group)
-            result = recipe.finish_on_all(result, table.all_rows, settings, n_classes=table.n_classes, group=group)
-            counts = distributed.gathered((table.all_rows.n_used, table.all_rows.n_skipped), group)
-            n_rows, n_skipped = map(sum, zip(*counts, strict=True))
-            if n_skipped:
-                note_skipped(n_skipped)
-    except KeyboardInterrupt as stop:
-        if (result := getattr(stop, "best", result)) is None:
-            raise
-        output, interrupted = output and _beside_any_model(output), True
-    if result is None or not _ranks.is_first(group):
-        return
-    if result.copies and result.copies.dropped:
-        note(f"{result.copies.dropped:,} row(s) are copies of others, so each such row was fitted and scored once.")
-    if result.copies and result.copies.grouped:
-        note(f"{result.copies.grouped:,} row(s) repeat another's inputs, so they were held out or fitted with it.")
-    unseen = None if table.n_classes else result.held_out_outputs
-    residuals = None if unseen is None else unseen.x - unseen.y
-    model = TableModel.for_table(table, result.network, result.warp, result.calibration, residuals)
-    files = {} if output is None else {output: model.to_bytes()}
-    if options.report is not None and not interrupted:
-        from rbf_torch.reports import report_page  # matplotlib is slow to load
-
-        files = {options.report: report_page(model, table, result, shown.trials), **files}
-    replace_files(files)
-    if options.report in files:
-        note(f"Wrote the report {options.report}.")
-
-    summary = {
-        "task": table.target.kind,
-        "target": table.target.name,
-        "rows": n_rows,
-        "sampled_rows": None if table.all_rows is None else len(table.x),
-        "method": result.method,
-        "n_centers": result.network.layer.n_centers,
-        "gamma": result.gamma,
-        "alpha": result.alpha,
-        "solver": result.solver,
-        "neighbors": getattr(result.network, "k", None),
-        "held_out": result.held_out and dataclasses.asdict(result.held_out.in_units(unit)),
-        "columns": {feature.name: feature.kind for feature in table.features},
-        "left_out": table.left_out,
-        "model": output and str(output),
-        "seconds": round(time.perf_counter() - started, 2),
-        "interrupted": interrupted,
-    }
-    if interrupted:
-        untouched = "" if output == options.output else f" {options.output} is as it was."
-        note(f"Interrupted. Kept the best model so far{f' in {output}' if output else ''}.{untouched}")
-    elif options.centers is None and result.method == "ridge" and summary["n_centers"] == settings.search_limit:
-        limit = settings.search_limit
-        note(f"The search stops at {limit:,} centres. --method ridge --centers {2 * limit} may score better.")
-    if options.json:
-        say(json.dumps(summary))
-    else:
-        _print_summary(summary)
-    if interrupted:
+    flags = _flags(options, "json")
+    with _as_one_of_the_ranks(options.distributed), contextlib.closing(_Display()) as display:
+        try:
+            model = TableModel.fit(options.table, options.target, callback=display, **flags)
+        except FitInterrupted as stop:
+            model = stop.best
+    summary = model.summary
+    if _is_first_rank(options.distributed):
+        _note_outcome(summary, options, display.search_limit)
+        for line in [json.dumps(summary)] if options.json else _summary_lines(model, display.dropped_copies):
+            say(line)
+    if summary["interrupted"]:
         sys.exit(130)
 
 
-def _chosen(table: PreparedTable, settings: recipe.Settings, shown: Progress) -> recipe.Fit:
-    settings.require_fitting(len(table.x), table.n_classes)
-    describe(table)
-    if settings.most_centers(len(table.x)) > 2 * MOST_CENTERS:
-        note("This many centres may take minutes to hours. --centers sets fewer.")
-    return recipe.fit(
-        table.x,
-        table.y,
-        settings,
-        n_classes=table.n_classes,
-        progress=shown.ridge_score,
-        on_trial=shown.trial,
-        on_step=shown.step,
-        on_choice=shown.choice,
-    )
+def compare(options: Namespace) -> None:
+    paths.check_folder(options.output, reports.Comparison.FILES, paths.check_inputs(options.table))
+    given = FitOptions.of(_flags(options, "centers", "seeds", "output") | {"method": "gradient"})
+    settings = given.settings()
+    with contextlib.closing(_Display()) as display:
+        table = given.open(options.table, options.target, progress=display.on_rows)
+    runs = recipe.compare(table.x, table.y, settings, options.centers, options.seeds, n_classes=table.n_classes)
+    _describe(table)
+    metric, outcomes = reports.metric_of(table.target), []
+    for run in runs:
+        error = f"{metric.error_name} {metric.text(metric.unit * run.error)}"
+        note(f"{run.n_centers:7,} centres  seed {run.seed}  {run.method:<21} test {error}  ({run.seconds:.1f} s)")
+        outcomes.append(run)
+    comparison = reports.Comparison(outcomes, metric)
+    comparison.write(options.output)
+    for line in comparison.summary():
+        say(line)
+    note(f"Wrote {', '.join(comparison.FILES)} in {options.output}.")
 
 
-def _beside_any_model(path: Path) -> Path:
-    """The path if no file is there, or else a free name beside it: an unfinished model replaces none."""
-    marks = (f"interrupted{count if count > 1 else ''}" for count in itertools.count(1))
-    others = (path.with_name(f"{path.stem}.{mark}{path.suffix}") for mark in marks)
-    return next(candidate for candidate in itertools.chain([path], others) if not candidate.is_file())
+def _flags(options: Namespace, *without: str) -> dict[str, Any]:
+    return {
+        name: value for name, value in vars(options).items() if name not in ("command", "table", "target", *without)
+    }
 
 
-def _print_summary(summary: dict[str, Any]) -> None:
-    say(f"Task: {summary['task']} of {summary['target']}")
+class _Display(FitCallback):
+    """A bar for the stage in hand, and a line for each thing that the fit has found."""
+
+    def __init__(self) -> None:
+        self._progress, self._started = Progress(), time.perf_counter()
+        self.search_limit, self.dropped_copies = 0, False
+
+    def on_rows(self, done: int, total: int) -> None:
+        self._progress.rows("Read", done, total)
+
+    def on_start(self, table: PreparedTable, settings: recipe.Settings) -> None:
+        self._progress.close()
+        self._metric, self.search_limit = reports.metric_of(table.target), settings.search_limit
+        _describe(table)
+        if settings.most_centers(len(table.x)) > 2 * MOST_CENTERS:
+            note("This many centres may take minutes to hours. --centers sets fewer.")
+
+    def on_ridge_score(self, best: Score) -> None:
+        self._note_score(best.n_centers, f"gamma {best.gamma:<9.3g} alpha {best.alpha:<9.2g}", best.error)
+
+    def on_step(self, plan: recipe.Plan, done: float) -> None:
+        self._progress.show(_named(plan), done)
+
+    def on_trial(self, trial: recipe.Trial) -> None:
+        self._progress.close()
+        self._note_score(trial.model.network.layer.n_centers, f"{_named(trial.plan):<31}", trial.error)
+
+    def on_choice(self, plan: recipe.Plan) -> None:
+        note(f"Fitting the best ({_named(plan)}) on all rows. Ctrl-C keeps the best model so far.")
+
+    def on_stream(self, n_rows: int) -> None:
+        self._progress.close()
+        note(f"Fitting the head on all rows. --max-rows {n_rows} would fit the centres on all too.")
+
+    def on_end(self, fit: recipe.Fit, n_skipped: int) -> None:
+        self._progress.close()
+        _note_skipped(n_skipped)
+        if fit.copies and fit.copies.dropped:
+            self.dropped_copies = True
+            note(f"{fit.copies.dropped:,} row(s) are copies of others, so each such row was fitted and scored once.")
+        if fit.copies and fit.copies.grouped:
+            note(f"{fit.copies.grouped:,} row(s) repeat another's inputs, so they were held out or fitted with it.")
+
+    def close(self) -> None:
+        self._progress.close()
+
+    def _note_score(self, n_centers: int, details: str, error: float) -> None:
+        score = f"{self._metric.name} {self._metric.text(self._metric.score(error))}"
+        note(f"{n_centers:7,} centres  {details} validation {score}  ({time.perf_counter() - self._started:.1f} s)")
+
+
+def _named(plan: recipe.Plan) -> str:
+    return f"{plan.method}, {plan.style}"
+
+
+def _describe(table: PreparedTable) -> None:
+    """How the table was read."""
+    is_sample = table.all_rows is not None
+    if table.all_rows is None:
+        note(f"Read {len(table.x) + table.rows_without_target:,} rows.")
+    else:
+        note(f"Holding a random sample of {len(table.x):,} rows, out of about {table.all_rows.n_rows:,}.")
+    remarks = {f.name: f"{f.width} categories" for f in table.features if isinstance(f, TextColumn)} | {**table.remarks}
+
+    def with_remark(name: str) -> str:
+        return f"{name} ({remarks[name]})" if remarks.get(name) else name
+
+    for kind, title in _KINDS.items():
+        if names := [feature.name for feature in table.features if feature.kind == kind]:
+            names.sort(key=lambda name: not remarks.get(name))  # so that a long list hides only the plain ones
+            note(f"{title} in {len(names):,} column(s): {_listed([*map(with_remark, names)])}.")
+    if table.left_out:
+        note(f"Left out: {_listed([f'{name} ({why})' for name, why in table.left_out.items()])}.")
+        if set(table.left_out.values()) - {"constant", "empty"}:
+            note("--type COLUMN=number or --type COLUMN=text keeps a column.")
+    _note_skipped(0 if is_sample else table.rows_without_target)
+    if table.cells_filled:
+        note(f"Filled {table.cells_filled:,} gap(s){' in the sample' * is_sample} with their column's median.")
+    labels = getattr(table.target, "labels", [])
+    classes = f" into {len(labels):,} classes: {_listed(labels, 8)}" if labels else ""
+    note(f"Fitting a {table.target.kind} of {with_remark(table.target.name)}{classes}.")
+
+
+def _listed(names: list[str], most: int = 40) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _note_skipped(n_rows: int) -> None:
+    if n_rows:
+        note(f"Skipped {n_rows:,} row(s) with no target.")
+
+
+def _note_outcome(summary: dict[str, Any], options: Namespace, search_limit: int) -> None:
+    if summary["interrupted"]:
+        kept = summary["model"]
+        untouched = f" {options.output} is as it was." if kept and kept != str(options.output) else ""
+        note(f"Interrupted. Kept the best model so far{f' in {kept}' if kept else ''}.{untouched}")
+        return
+    if options.report is not None:
+        note(f"Wrote the report {options.report}.")
+    if options.centers is None and summary["method"] == "ridge" and summary["n_centers"] == search_limit:
+        more = 2 * search_limit
+        note(f"The search stops at {search_limit:,} centres. --method ridge --centers {more} may score better.")
+
+
+def _summary_lines(model: TableModel, dropped_copies: bool) -> Iterator[str]:
+    summary, metric = model.summary, reports.metric_of(model.target)
+    yield f"Task: {summary['task']} of {summary['target']}"
+
     chosen = [f"{summary['n_centers']:,} centres"]
     if summary["neighbors"]:
         chosen.append(f"the nearest {summary['neighbors']:,}")
     if summary["gamma"]:
-        chosen.append(
-            "learned widths" if summary["method"] in ("hybrid", "gradient") else f"gamma {summary['gamma']:.4g}"
-        )
+        are_learned = summary["method"] in ("hybrid", "gradient")
+        chosen.append("learned widths" if are_learned else f"gamma {summary['gamma']:.4g}")
     if summary["alpha"] or summary["method"] == "ridge":
         chosen.append(f"alpha {summary['alpha']:.4g}")
-    solver = ", by conjugate gradients" * (summary["solver"] == "cg")
-    say(f"Chosen: {', '.join(chosen)} ({summary['method']}{solver})")
+    yield f"Chosen: {', '.join(chosen)} ({summary['method']}{', by conjugate gradients' * (summary['solver'] == 'cg')})"
+
     if held_out := summary["held_out"]:
-        is_accuracy = held_out["metric"] == "accuracy"
-        say(f"Held-out {'accuracy' if is_accuracy else 'RMSE'} on {held_out['rows']:,} rows:")
-        for name, key in [("RBF network", "network"), ("linear baseline", "linear"), ("constant baseline", "constant")]:
+        yield f"Held-out {metric.name} on {held_out['rows']:,} rows:"
+        for key, name in _SCORED.items():
             if held_out[key] is not None:
-                say(f"  {name:<19}{f'{held_out[key]:.1%}' if is_accuracy else amount(held_out[key]):>10}")
+                yield f"  {name:<19}{metric.text(held_out[key]):>10}"
     else:
-        say("There are too few rows to hold some out for a score.")
+        yield "There are too few rows to hold some out for a score."
+
+    which = "a sample of " if summary["rows"] == summary["sampled_rows"] else "" if dropped_copies else "all "
+    fitted = f"Fitted on {which}{summary['rows']:,} rows{', less their copies,' * dropped_copies} in"
+    ending = "Stopped before the fit on all rows, after" if summary["interrupted"] else fitted
     saved = f"Saved to {summary['model']}." if summary["model"] else "Add -o MODEL to save it."
-    fitted = (
-        "Stopped before the fit on all rows, after"
-        if summary["interrupted"]
-        else f"Fitted on {'a sample of' if summary['rows'] == summary['sampled_rows'] else 'all'} "
-        f"{summary['rows']:,} rows in"
-    )
-    say(f"{fitted} {summary['seconds']:.1f} s. {saved}")
+    yield f"{ending} {summary['seconds']:.1f} s. {saved}"
+
+
+def _is_first_rank(is_distributed: bool) -> bool:
+    return not is_distributed or os.environ.get("RANK", "0") == "0"
+
+
+@contextlib.contextmanager
+def _as_one_of_the_ranks(is_distributed: bool) -> Iterator[None]:
+    """Under torchrun only the first rank speaks, and a rank that is lost ends the others with one line."""
+    try:
+        with contextlib.redirect_stderr(sys.stderr if _is_first_rank(is_distributed) else None):
+            yield
+    except RuntimeError as error:
+        # gloo's errors have no class of their own.
+        if not (is_distributed and (isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower())):
+            raise
+        note(f"Error: Another process of this fit has stopped or cannot be reached, so no model was written. {error}")
+        sys.exit(1)

@@ -6,31 +6,33 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from rbf_torch.cli._encoders import encoded, for_terminal
-from rbf_torch.cli._formats import format_of
-from rbf_torch.cli._passes import Passes
-from rbf_torch.cli._table import reading_of
-from rbf_torch.cli._terminal import amount, note, say, write_out
-from rbf_torch.tables import TableModel, replace_file
+from rbf_torch.cli._progress import Progress
+from rbf_torch.cli._terminal import note, say, write_out
+from rbf_torch.paths import format_of
+from rbf_torch.reports import amount
+from rbf_torch.tables import Reading, TableModel, replace_file
 
 
 def predict(options: Namespace) -> None:
     model = TableModel.load(options.model)
-    reading, keep = reading_of(options), [name.strip() for name in options.keep]
-    parts = model.predict_tables(
-        model.read_parts(options.table, keep=keep, reading=reading, progress=Passes("Predicted")),
-        probabilities=options.probabilities,
-        interval=options.interval,
-        explain=options.explain,
-        keep=keep,
-        reading=reading,
-    )
+    reading, keep = _reading(options), [name.strip() for name in options.keep]
     unwanted = ["novelty"] * (options.no_novelty and model.novelty is not None)
-    _write((part.drop(columns=unwanted) for part in parts), options.output)
+    with contextlib.closing(Progress()) as progress:
+        parts = model.predict_tables(
+            model.read_parts(options.table, keep=keep, reading=reading, progress=partial(progress.rows, "Predicted")),
+            probabilities=options.probabilities,
+            interval=options.interval,
+            explain=options.explain,
+            keep=keep,
+            reading=reading,
+        )
+        _write((part.drop(columns=unwanted) for part in parts), options.output)
     if options.interval is not None:
         note(f"Coverage of {100 * options.interval:g}% is approximate: it was measured before the fit on all rows.")
 
@@ -47,13 +49,26 @@ def export(options: Namespace) -> None:
 
 def evaluate(options: Namespace) -> None:
     model = TableModel.load(options.model)
-    reading = reading_of(options)
-    scores = model.evaluate_tables(model.read_parts(options.table, reading=reading, progress=Passes()), reading=reading)
+    reading = _reading(options)
+    with contextlib.closing(Progress()) as progress:
+        parts = model.read_parts(options.table, reading=reading, progress=partial(progress.rows, "Read"))
+        scores = model.evaluate_tables(parts, reading=reading)
     if options.json:
         say(json.dumps(scores))
         return
     for name, value in scores.items():
         say(f"{name:<10}{'undefined' if value is None else amount(value)}")
+
+
+def _reading(options: Namespace) -> Reading:
+    return Reading(
+        encoding=options.encoding,
+        sheet=options.sheet,
+        decimal=options.decimal,
+        date_order=options.date_order,
+        missing=options.missing,
+        as_is=getattr(options, "as_is", False),
+    )
 
 
 def _write(parts: Iterable[pd.DataFrame], output: Path | None) -> None:

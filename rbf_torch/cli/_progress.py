@@ -1,38 +1,57 @@
-"""What fit shows while it works."""
+"""Progress on standard error: a bar with the time left on a terminal, and plain lines in a log."""
 
-import time
+import shutil
+import sys
+from typing import Any
 
-from rbf_torch.cli._terminal import amount, note, passing_note
-from rbf_torch.fitting import Score
-from rbf_torch.recipe import Plan, Trial
+from tqdm import tqdm
+
+from rbf_torch.cli._terminal import note
+
+_FEWEST_ROWS_TO_SHOW = 100_000
+_LAYOUT = "{desc}: {percentage:3.0f}%|{bar}| {remaining} left"
 
 
 class Progress:
-    """`unit` is the target's scale, or None for classes."""
+    """One stage of the work at a time. A stage starts when the title changes, or the count starts again."""
 
-    def __init__(self, unit: float | None, started: float) -> None:
-        self._unit, self._started, self._percent = unit, started, -1
-        self.trials: list[Trial] = []
+    def __init__(self) -> None:
+        self._bar: Any = None
+        self._title, self._done = "", 0.0
 
-    def ridge_score(self, best: Score) -> None:
-        self._scored(best.n_centers, f"gamma {best.gamma:<9.3g} alpha {best.alpha:<9.2g}", best.error)
+    def show(self, title: str, done: float, total: float = 1.0) -> None:
+        if title != self._title or done < self._done:
+            self.close()
+            if _is_terminal():
+                width, height = shutil.get_terminal_size()  # tqdm would hide its bar where a terminal reports no size
+                self._bar = tqdm(
+                    desc=title,
+                    initial=done,
+                    total=total,
+                    leave=False,
+                    bar_format=_LAYOUT,
+                    ncols=width - 1,
+                    nrows=height,
+                )
+        if self._bar is not None:
+            self._bar.update(done - self._bar.n)
+        self._title, self._done = title, done
 
-    def trial(self, trial: Trial) -> None:
-        self.trials.append(trial)
-        self._scored(trial.model.network.layer.n_centers, f"{_named(trial.plan):<31}", trial.error)
+    def rows(self, verb: str, done: int, total: int) -> None:
+        """A pass over a long table. A log gets a line for each tenth."""
+        if total < _FEWEST_ROWS_TO_SHOW:
+            return
+        before = self._done if done > self._done else 0
+        self.show(f"{verb} rows", done, total)
+        if not _is_terminal() and 10 * done // total > 10 * before // total:
+            note(f"{done / total:7.0%}  {verb} {done:,} of {total:,} rows.")
 
-    def step(self, plan: Plan, done: float) -> None:
-        if (percent := int(100 * done)) != self._percent:
-            self._percent = percent
-            passing_note(f"{percent:6}%  {_named(plan)}")
-
-    def choice(self, plan: Plan) -> None:
-        note(f"Fitting the best ({_named(plan)}) on all rows. Ctrl-C keeps the best model so far.")
-
-    def _scored(self, n_centers: int, details: str, error: float) -> None:
-        score = f"accuracy {1 - error:.1%}" if self._unit is None else f"RMSE {amount(self._unit * error**0.5)}"
-        note(f"{n_centers:7,} centres  {details} validation {score}  ({time.perf_counter() - self._started:.1f} s)")
+    def close(self) -> None:
+        """End the stage, and take its bar off the screen."""
+        if self._bar is not None:
+            self._bar.close()
+        self._bar, self._title, self._done = None, "", 0.0
 
 
-def _named(plan: Plan) -> str:
-    return f"{plan.method}, {plan.style}"
+def _is_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()

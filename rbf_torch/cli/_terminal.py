@@ -11,8 +11,7 @@ from rbf_torch.errors import naming, printable
 STANDARD_OUTPUT = "Standard output"
 
 
-def say(line: str = "") -> None:
-    passing_note("")
+def say(line: str) -> None:
     if sys.stdout is not None:
         encoding = sys.stdout.encoding or "utf-8"
         with contextlib.suppress(BrokenPipeError), naming(STANDARD_OUTPUT):
@@ -20,33 +19,23 @@ def say(line: str = "") -> None:
 
 
 def write_out(content: Iterable[bytes]) -> None:
-    passing_note("")
     for piece in content:
-        with naming(STANDARD_OUTPUT):
+        with _above_the_bar(), naming(STANDARD_OUTPUT):
             while piece:  # under `python -u`, a write may take only a part
                 piece = piece[sys.stdout.buffer.write(piece) :]
             sys.stdout.buffer.flush()
 
 
 def note(line: str) -> None:
-    passing_note("")
-    _to_standard_error(f"{printable(line)}\n")
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError), _above_the_bar():
+            print(printable(line), file=sys.stderr, flush=True)
 
 
-def passing_note(line: str) -> None:
-    """A line that the next one replaces. Only a terminal gets it."""
-    if sys.stderr is not None and sys.stderr.isatty():
-        _to_standard_error(f"\r{printable(line):<50}\r")
+def _above_the_bar() -> contextlib.AbstractContextManager[None]:
+    from tqdm import tqdm  # which --help need not wait for
 
-
-def listed(names: Iterable[str], most: int = 8) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
-def amount(value: float) -> str:
-    """Four significant digits, or a whole number in place of an exponent."""
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+    return tqdm.external_write_mode(sys.stderr)
 
 
 @contextlib.contextmanager
@@ -73,9 +62,3 @@ def _flush_to_null(stream: TextIO) -> None:
         os.dup2(null.fileno(), stream.fileno())
         stream.flush()
         os.dup2(original.fileno(), stream.fileno())
-
-
-def _to_standard_error(text: str) -> None:
-    if sys.stderr is not None:
-        with contextlib.suppress(OSError):
-            print(text, end="", file=sys.stderr, flush=True)

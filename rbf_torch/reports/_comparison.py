@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, NullLocator, StrMethodFormatter
 
 from rbf_torch.recipe import Outcome
-from rbf_torch.reports._drawing import as_png, rounded
+from rbf_torch.reports._metrics import Metric, rounded
+from rbf_torch.reports._plots import as_png
 from rbf_torch.tables import replace_files
 
 _RUN = ["method", "n_centers", "seed"]
@@ -19,18 +20,18 @@ _MARKERS = "osD^v"
 
 
 class Comparison:
-    """Outcomes in the target's own units, where `unit` is its scale, or None for classes."""
+    """Outcomes in the target's own units."""
 
     FILES = ("results.csv", "curves.csv", "summary.md", "error_vs_time.png", "error_vs_centers.png")
 
-    def __init__(self, outcomes: Sequence[Outcome], unit: float | None) -> None:
-        self._metric, self._label = ("error_rate", "Test error rate") if unit is None else ("rmse", "Test RMSE")
+    def __init__(self, outcomes: Sequence[Outcome], metric: Metric) -> None:
+        self._error, self._label = metric.error_name.lower().replace(" ", "_"), f"Test {metric.error_name}"
         fields = [*_RUN, "gamma", "alpha", "objective", "seconds"]
         self.results = pd.DataFrame(
-            {**{name: getattr(run, name) for name in fields}, self._metric: run.error * (unit or 1)} for run in outcomes
+            {**{name: getattr(run, name) for name in fields}, self._error: run.error * metric.unit} for run in outcomes
         )
         self.curves = pd.DataFrame(
-            {**{name: getattr(run, name) for name in _RUN}, "seconds": seconds, self._metric: error * (unit or 1)}
+            {**{name: getattr(run, name) for name in _RUN}, "seconds": seconds, self._error: error * metric.unit}
             for run in outcomes
             for seconds, error in run.curve
         )
@@ -44,7 +45,7 @@ class Comparison:
 
         rows = [["Centres", "Method", self._label, "Training objective", "Seconds"]]
         for (size, method), runs in self.results.groupby(["n_centers", "method"], sort=False):
-            scores = [spread(runs[self._metric]), spread(runs["objective"])]
+            scores = [spread(runs[self._error]), spread(runs["objective"])]
             rows.append([str(size), method, *scores, f"{runs['seconds'].mean():.2f}"])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         rows.insert(1, ["-" * width for width in widths])
@@ -75,9 +76,9 @@ class Comparison:
             for _, curve in runs.groupby("seed"):
                 # Its curve up to the solve is that of "gradient".
                 shown = curve.tail(2) if method == "gradient, then ridge" else curve
-                axes.plot(shown["seconds"], shown[self._metric], color=f"C{index}", linewidth=1, alpha=0.6)
+                axes.plot(shown["seconds"], shown[self._error], color=f"C{index}", linewidth=1, alpha=0.6)
             ends = runs.groupby("seed").tail(1)
-            axes.plot(ends["seconds"], ends[self._metric], _MARKERS[index], color=f"C{index}", label=method, mfc="none")
+            axes.plot(ends["seconds"], ends[self._error], _MARKERS[index], color=f"C{index}", label=method, mfc="none")
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.xaxis.set_minor_formatter(_PlainNumbers())
         axes.legend()
@@ -86,7 +87,7 @@ class Comparison:
     def _error_against_size(self) -> Figure:
         axes = self._axes("Mean ± standard deviation over the seeds", "Centres, M")
         for marker, (method, runs) in zip(_MARKERS, self.results.groupby("method", sort=False), strict=True):
-            errors = runs.groupby("n_centers")[self._metric].agg(["mean", "std"]).fillna(0)
+            errors = runs.groupby("n_centers")[self._error].agg(["mean", "std"]).fillna(0)
             axes.errorbar(
                 errors.index, errors["mean"], errors["std"], marker=marker, mfc="none", capsize=3, label=method
             )
@@ -99,7 +100,7 @@ class Comparison:
     def _axes(self, title: str, x_label: str) -> Axes:
         axes = Figure(figsize=(7, 4.5), layout="constrained").subplots()
         axes.set(title=title, xlabel=x_label, ylabel=self._label, xscale="log")
-        if self.curves[self._metric].min() > 0:
+        if self.curves[self._error].min() > 0:
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter(_PlainNumbers())
             axes.yaxis.set_minor_formatter(_PlainNumbers(minor_thresholds=(2, 0.5)))

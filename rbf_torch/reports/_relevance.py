@@ -1,6 +1,7 @@
 """How much each column of a table matters to a model. Each measure is scaled so that its largest is 1."""
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -10,11 +11,21 @@ from rbf_torch.tables import TableModel, spans
 _ROWS_TO_SHUFFLE = 100_000  # for all columns together
 
 
+def relevance_of_columns(model: TableModel, x: Tensor) -> pd.DataFrame:
+    """A row for each column, the most relevant first. x is a sample of the encoded rows, in random order."""
+    measures = {"From the learned widths": _from_widths(model, x), "From shuffling": _from_shuffling(model, x)}
+    table = pd.DataFrame(
+        {name: values for name, values in measures.items() if values is not None},
+        index=[feature.name for feature in model.features],
+    )
+    return table.iloc[np.argsort(-table.to_numpy().sum(1), kind="stable")]
+
+
 @torch.no_grad()
-def from_widths(model: TableModel, x: Tensor) -> np.ndarray | None:
+def _from_widths(model: TableModel, x: Tensor) -> np.ndarray | None:
     """The root of the squared distance that a column's spread makes, in the mean unit. None if widths are shared.
 
-    A unit counts by how much its term varies over the sample x of encoded rows.
+    A unit counts by how much its term varies over the sample.
     """
     layer = model.network.layer
     if not isinstance(layer, RBFLayer) or (layer.log_gamma.shape[1] == 1 and layer.projection is None):
@@ -28,8 +39,8 @@ def from_widths(model: TableModel, x: Tensor) -> np.ndarray | None:
     return _relative([float(squares[span].sum().sqrt()) for span in spans(model.features)])
 
 
-def from_shuffling(model: TableModel, x: Tensor) -> np.ndarray:
-    """How far the outputs move when a column takes the values of other rows. x is a sample in random order."""
+def _from_shuffling(model: TableModel, x: Tensor) -> np.ndarray:
+    """How far the outputs move when a column takes the values of other rows."""
     x = x[: max(_ROWS_TO_SHUFFLE // len(model.features), 16)]
     outputs, moves = model.outputs(x), []
     for span in spans(model.features):

@@ -4,6 +4,9 @@ from typing import TYPE_CHECKING
 
 import lazy_loader
 
+from rbf_torch.tables._fit import FitCallback as FitCallback
+from rbf_torch.tables._fit import FitInterrupted
+from rbf_torch.tables._fit import FitOptions as FitOptions
 from rbf_torch.tables._model import TableModel
 from rbf_torch.tables._write import as_csv, predictions_as_csv, replace_file, replace_files
 from rbf_torch.tables.cells import Reading
@@ -30,6 +33,7 @@ else:
 __all__ = [
     "Classes",
     "DateColumn",
+    "FitInterrupted",
     "NumberColumn",
     "PreparedTable",
     "Reading",

@@ -1,7 +1,7 @@
 """A model together with the encoding of the table that it was fitted to."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting import Calibration, Intervals, Novelty, largest_contributions
 from rbf_torch.nn import ColumnWarp, Model, RBFNetwork
 from rbf_torch.tables import _file
+from rbf_torch.tables._fit import FitCallback, FitInterrupted, FitOptions, Table, TableFit
 from rbf_torch.tables._onnx import as_onnx
 from rbf_torch.tables._write import replace_file
 from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, required
@@ -41,6 +42,7 @@ class TableModel:
     Attributes:
         model: The `Model` of the network and the other fitted parts, on encoded columns and a standardised target.
         encoding: The table's columns.
+        summary: What `fit` chose and scored, as `rbf-torch fit --json` prints it. A model file does not keep it.
     """
 
     network: RBFNetwork
@@ -52,6 +54,7 @@ class TableModel:
     novelty: Novelty | None = None  # of the encoded columns
     intervals: Intervals | None = None  # of the standardised target
     habits: Conventions = field(default_factory=Conventions)
+    summary: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     model: Model = field(init=False, repr=False, compare=False)
     encoding: Encoding = field(init=False, repr=False, compare=False)
 
@@ -61,8 +64,40 @@ class TableModel:
         object.__setattr__(self, "encoding", Encoding(self.features, self.target, self.numbered_columns, self.habits))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"summary": {}} | state)
         self.__post_init__()  # earlier releases pickled only the parts
+
+    @classmethod
+    def fit(
+        cls,
+        frame_or_path: Table | None = None,
+        target: str | int | None = None,
+        *,
+        callback: FitCallback | None = None,
+        **options: Any,
+    ) -> "TableModel":
+        """The model that `rbf-torch fit` makes of a DataFrame, a file or a folder. Nothing is printed.
+
+        Args:
+            target: The column to predict.
+            callback: How the command follows the progress.
+            options: The command's flags, with _ for -, such as `method`, `centers`, `drop`, `max_rows` and `output`.
+
+        Raises:
+            FitInterrupted: A KeyboardInterrupt that holds the best model so far.
+
+        >>> model = TableModel.fit(dataset="iris", method="ridge", centers=8)
+        >>> model.summary["task"], model.summary["held_out"]["network"] > 0.8
+        ('classification', True)
+        """
+        work = TableFit(FitOptions.of(options), callback or FitCallback())
+        work.run(frame_or_path, target)
+        model = cls.for_table(work.table, work.fit.network, work.fit.warp, work.fit.calibration, work.residuals())
+        work.write(model)
+        model = replace(model, summary=work.summary())
+        if work.is_interrupted:
+            raise FitInterrupted(model)
+        return model
 
     @classmethod
     def for_table(

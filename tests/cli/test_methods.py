@@ -36,11 +36,11 @@ def test_the_default_tries_every_method(run, device):
 
 @pytest.fixture
 def ctrl_c_in_training(monkeypatch):
-    def step(self, plan, done):
-        if plan.method == "gradient" and done > 0.2:
+    def show(self, title, done):
+        if title.startswith("gradient") and done > 0.2:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Progress, "step", step)
+    monkeypatch.setattr(Progress, "show", show)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler

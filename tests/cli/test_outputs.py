@@ -299,7 +299,7 @@ def test_a_signal_in_a_write_leaves_nothing_behind(run, piped, default_signals, 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_in_training_saves_nothing(run, default_signals, monkeypatch, number):
     before = files()
-    monkeypatch.setattr("rbf_torch.cli._progress.Progress.step", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr("rbf_torch.cli._progress.Progress.show", lambda *_: signal.raise_signal(number))
     assert run(f"{FIT} --method gradient -o new").code == 128 + number
     assert files() == before
 

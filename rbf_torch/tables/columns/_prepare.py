@@ -43,7 +43,7 @@ class PreparedTable:
 
 @one_at_a_time()
 def open_table(
-    path: str | Path | None,
+    path: str | Path | pd.DataFrame | None,
     target: str | None,
     *,
     dataset: str | None = None,
@@ -57,7 +57,7 @@ def open_table(
     group: distributed.Group = None,
     progress: Progress | None = None,
 ) -> PreparedTable:
-    """Read and prepare a file, a folder of files with the same columns, or else a bundled data set.
+    """Read and prepare a file, a folder of files with the same columns, a DataFrame, or else a bundled data set.
 
     Args:
         max_rows: A longer table gives a random sample of about so many rows, and `all_rows` to stream the rest.

@@ -11,11 +11,12 @@ from rbf_torch.tables.cells import Conventions, Reading
 from rbf_torch.tables.read._containers import container_of, copied, require_text, unzipped
 from rbf_torch.tables.read._decoding import Text
 from rbf_torch.tables.read._delimited import Delimited
+from rbf_torch.tables.read._in_memory import InMemory
 from rbf_torch.tables.read._layout import Layout, as_csv_text
 from rbf_torch.tables.read._parquet import Parquet
 from rbf_torch.tables.read._workbook import sheet_rows
 
-TableFile = Delimited | Parquet
+TableFile = Delimited | Parquet | InMemory
 CELLS_IN_A_PART = 2**20
 _READING = threading.RLock()
 

@@ -23,6 +23,7 @@ from rbf_torch.tables.cells import (
 from rbf_torch.tables.read._delimited import Delimited
 from rbf_torch.tables.read._folders import Partition, table_files
 from rbf_torch.tables.read._formats import TableFile, no_rows, open_file, rows_in_a_part, shown_name
+from rbf_torch.tables.read._in_memory import InMemory
 
 Value = TypeVar("Value")
 Progress = Callable[[int, int], None]  # takes the rows that this process has read, and about how many it has
@@ -40,13 +41,15 @@ class Shards(Source):
 
     def __init__(
         self,
-        path: str | Path,
+        path: str | Path | pd.DataFrame,
         names: Collection[str] | None,
         reading: Reading,
         group: distributed.Group = None,
         remembered: Conventions | None = None,
     ) -> None:
-        self.name, self._group, self._partitions = shown_name(path), group, table_files(path)
+        self._frame = InMemory(path, header=names is not None) if isinstance(path, pd.DataFrame) else None
+        self.name, self._group = self._frame.name if self._frame else shown_name(path), group
+        self._partitions: dict[Path, Partition] = {Path(): {}} if self._frame else table_files(path)
         self._paths, self._names, self._reading, self._usual = list(self._partitions), names, reading, remembered
         mine = range(len(self._paths))[slice(None) if group is None else slice(group.rank(), None, group.size())]
         self._files: dict[int, TableFile] = {}
@@ -167,7 +170,7 @@ class Shards(Source):
         in_path = matched(self._names or (), self._partitions[self._paths[number]])
         names = None if self._names is None else [name for name in self._names if name not in in_path]
         try:
-            return open_file(self._paths[number], names, self._reading, self._usual)
+            return self._frame or open_file(self._paths[number], names, self._reading, self._usual)
         except InputError as error:
             if len(self._paths) == 1 or str(self._paths[number]) in str(error):
                 raise

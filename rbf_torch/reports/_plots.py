@@ -1,6 +1,7 @@
 """The report's pictures. None holds a user's text, which the page shows itself, in any script."""
 
-from collections.abc import Callable, Sequence
+import io
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -13,15 +14,22 @@ from matplotlib.ticker import NullLocator
 from torch import Tensor
 
 from rbf_torch.fitting import Score
-from rbf_torch.reports._drawing import rounded
+from rbf_torch.reports._metrics import Metric, rounded
 
 _PAIRS = [to_hex(colormaps["tab20"](index)) for index in range(20)]
 CLASS_COLORS = _PAIRS[::2] + _PAIRS[1::2]
 _MOST_POINTS = 3_000
 
 
-def validation_curves(scores: Sequence[Score], label: str, shown: Callable[[float], float]) -> Figure:
+def as_png(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=130)
+    return image.getvalue()
+
+
+def validation_curves(scores: Sequence[Score], metric: Metric) -> Figure:
     """The best error at each M, at each γ for the best M, and at each λ for the best of both."""
+    label, shown = f"Validation {metric.axis_label}", metric.on_axis
     figure, best = Figure(figsize=(9, 3), layout="constrained"), min(scores, key=attrgetter("rank"))
     names = {"n_centers": "Centres, M", "gamma": "Width, γ", "alpha": "Penalty, λ"}
     for axes, (field, name) in zip(figure.subplots(1, 3), names.items(), strict=True):
@@ -32,7 +40,7 @@ def validation_curves(scores: Sequence[Score], label: str, shown: Callable[[floa
         axes.set(xlabel=name, ylabel=label if field == "n_centers" else None, xscale="log" if min(errors) else "linear")
         axes.xaxis.set_minor_locator(NullLocator())
         if field != "alpha":
-            ticks = _set_apart(sorted(errors))
+            ticks = _spaced_ticks(sorted(errors))
             axes.set_xticks(ticks, [rounded(tick, 2 if field == "gamma" else 9) for tick in ticks])
         elif max(errors.values()) > 3 * shown(best.error) > 0:  # the ends of the path would flatten its middle
             axes.set_ylim(0.9 * shown(best.error), 3 * shown(best.error))
@@ -41,7 +49,7 @@ def validation_curves(scores: Sequence[Score], label: str, shown: Callable[[floa
     return figure
 
 
-def _set_apart(values: list[float]) -> list[float]:
+def _spaced_ticks(values: list[float]) -> list[float]:
     """Those whose labels have room on a logarithmic axis."""
     ticks = values[:1]
     for value in values[1:]:
@@ -61,7 +69,7 @@ def residuals(predicted: np.ndarray, actual: np.ndarray) -> Figure:
     return figure
 
 
-def center_map(rows: Tensor, centers: Tensor, of_rows: np.ndarray, of_centers: np.ndarray, classify: bool) -> Figure:
+def center_map(rows: Tensor, centers: Tensor, of_rows: np.ndarray, of_centers: np.ndarray, by_class: bool) -> Figure:
     """Rows and centres along the rows' two principal directions, coloured by values or class numbers."""
     origin = rows.mean(0)
     directions = torch.linalg.svd(rows - origin, full_matrices=False).Vh[:2].mT
@@ -82,11 +90,11 @@ def center_map(rows: Tensor, centers: Tensor, of_rows: np.ndarray, of_centers: n
         places, targets = ((points[:_MOST_POINTS] - origin) @ directions).numpy(), targets[:_MOST_POINTS]
         colors: dict[str, Any] = (
             {"c": [CLASS_COLORS[target % len(CLASS_COLORS)] for target in targets]}
-            if classify
+            if by_class
             else {"c": targets, "vmin": low, "vmax": high}
         )
         drawn = axes.scatter(places[:, 0], places[:, 1] if has_plane else targets, **colors, **style)
-    if not classify:
+    if not by_class:
         figure.colorbar(drawn, label="Target")
     axes.set(xlabel="First principal direction", ylabel="Second principal direction" if has_plane else "Target")
     for handle in axes.legend(loc="upper right").legend_handles:

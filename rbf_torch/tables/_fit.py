@@ -1,0 +1,291 @@
+"""The work of `TableModel.fit` and of `rbf-torch fit`: read a table, run the recipe, and write the results."""
+
+import dataclasses
+import itertools
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from rbf_torch import distributed, paths, recipe
+from rbf_torch.distributed import Group
+from rbf_torch.errors import InputError, suggest
+from rbf_torch.fitting import Score
+from rbf_torch.tables._write import replace_files
+from rbf_torch.tables.cells import Reading
+from rbf_torch.tables.columns import PreparedTable, open_table
+from rbf_torch.tables.read import Progress
+
+Table = pd.DataFrame | str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """The flags of `rbf-torch fit`, with _ for -. `recipe.Settings` and `Reading` check their own."""
+
+    output: Path | None = None
+    report: Path | None = None
+
+    dataset: str | None = None
+    task: str | None = None
+    drop: Sequence[str] = ()
+    no_header: bool = False
+    max_rows: int | str | None = None
+    distributed: bool = False
+
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    missing: Sequence[str] = ()
+    type: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    as_is: bool = False
+
+    method: str = "auto"
+    centers: int | str | None = None
+    gamma: float | None = None
+    alpha: float | str = "auto"
+    basis: str = "gaussian"
+    similarity: str | None = None
+    penalty: str = "l2"
+    neighbors: int | None = None
+    degree: int | None = None
+    learning_rate: float | None = None
+    epochs: int | None = None
+    seed: int = 0
+    device: str | torch.device = "cpu"
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "FitOptions":
+        """From values as people write them in Python. None stands for the default."""
+        known = [field.name for field in dataclasses.fields(cls)]
+        if unknown := [name for name in keywords if name not in (*known, "n_centers")]:
+            raise InputError(f"fit has no option {unknown[0]!r}. {suggest(unknown[0], known)}")
+        given = {name: _plain(name, value) for name, value in keywords.items() if value is not None}
+        if "n_centers" in given:
+            if "centers" in given:
+                raise InputError("centers and n_centers are the same option. Give only one.")
+            given["centers"] = given.pop("n_centers")
+        return cls(**given)
+
+    def settings(self, group: Group = None) -> recipe.Settings:
+        names = {field.name for field in dataclasses.fields(recipe.Settings)} & vars(self).keys() - {"device"}
+        device = distributed.own_device(self.device, group)
+        return recipe.Settings(n_centers=self.centers, device=device, **{name: getattr(self, name) for name in names})
+
+    def open(
+        self,
+        table: pd.DataFrame | Path | None,
+        target: str | None,
+        *,
+        streams: bool = False,
+        group: Group = None,
+        progress: Progress | None = None,
+    ) -> PreparedTable:
+        """Only a fit that `streams` takes a sample of a long table unasked."""
+        max_rows = self.max_rows if self.max_rows is not None else "auto" if streams else "all"
+        reading = Reading(
+            encoding=self.encoding,
+            sheet=self.sheet,
+            decimal=self.decimal,
+            date_order=self.date_order,
+            missing=self.missing,
+            types=self.type,
+            as_is=self.as_is,
+        )
+        return open_table(
+            table,
+            target,
+            dataset=self.dataset,
+            task=self.task,
+            drop=self.drop,
+            header=not self.no_header,
+            strings=self.settings().units.takes_strings,
+            reading=reading,
+            max_rows=None if max_rows == "all" else max_rows,
+            seed=self.seed,
+            group=group,
+            progress=progress,
+        )
+
+
+def _plain(name: str, value: Any) -> Any:
+    """An option's value in the one form that `FitOptions` holds."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if name in ("output", "report"):
+        if not isinstance(value, str | os.PathLike):
+            raise InputError(f"{name} must be the path of a file, not {value!r:.60}.")
+        return Path(value)
+    if name in ("drop", "missing"):
+        return [str(item) for item in _as_list(value)]
+    if name == "type":
+        return dict(map(_typed_column, value.items() if isinstance(value, Mapping) else _as_list(value)))
+    if name in ("no_header", "as_is", "distributed") and value not in (True, False):
+        raise InputError(f"{name} must be True or False, not {value!r:.60}.")
+    if name == "seed" and not isinstance(value, int):
+        raise InputError(f"seed must be a whole number, not {value!r:.60}.")
+    return str(value) if name in ("sheet", "encoding") else value
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _typed_column(item: Any) -> tuple[str, str]:
+    """From "COLUMN=KIND", or from the pair."""
+    pair = item.rsplit("=", 1) if isinstance(item, str) else _as_list(item)
+    if len(pair) != 2:
+        raise InputError(f"type needs a column and its kind, as in type={{'zip': 'text'}}, not {item!r:.60}.")
+    return str(pair[0]).strip(), str(pair[1]).strip().lower()
+
+
+class FitCallback:
+    """What a fit tells as it goes, in this order. The command overrides these to show its progress."""
+
+    def on_rows(self, done: int, total: int) -> None:
+        """In each pass over a table that is read in parts."""
+
+    def on_start(self, table: PreparedTable, settings: recipe.Settings) -> None:
+        """The table is read, and the search begins."""
+
+    def on_ridge_score(self, best: Score) -> None:
+        """Ridge's best validation score at a number of centres."""
+
+    def on_step(self, plan: recipe.Plan, done: float) -> None:
+        """A plan is being fitted, and this share of it is done."""
+
+    def on_trial(self, trial: recipe.Trial) -> None:
+        """A plan has its validation score."""
+
+    def on_choice(self, plan: recipe.Plan) -> None:
+        """The winner is about to be fitted on all rows that are held."""
+
+    def on_stream(self, n_rows: int) -> None:
+        """Those were a sample, and the head is about to be fitted on about so many."""
+
+    def on_end(self, fit: recipe.Fit, n_skipped: int) -> None:
+        """The fit is over. So many of the streamed rows had no target."""
+
+
+class FitInterrupted(KeyboardInterrupt):
+    """Ctrl-C came once there was a model to keep. `best` is the `TableModel` so far, which has not seen all rows."""
+
+    def __init__(self, best: Any) -> None:
+        super().__init__()
+        self.best = best
+
+
+class TableFit:
+    """One fit, in steps: `run` finds the parts of the model, and `write` saves the model that was made of them."""
+
+    table: PreparedTable
+    fit: recipe.Fit
+
+    def __init__(self, options: FitOptions, callback: FitCallback) -> None:
+        self._options, self._callback, self._started = options, callback, time.perf_counter()
+        self._output, self._trials = options.output, list[recipe.Trial]()
+        self.is_interrupted = False
+
+    def run(self, source: Table | None, target: object) -> None:
+        """Under torchrun the first rank searches, and then all have its fit, and stream their own files."""
+        options, source = self._options, self._checked(source)
+        with distributed.torchrun_group(options.distributed) as group:
+            settings, self._writes = options.settings(group), distributed.rank_in(group) == 0
+            streams, name = recipe.can_stream(settings), None if target is None else str(target)
+            self.table = options.open(source, name, streams=streams, group=group, progress=self._callback.on_rows)
+            fit, self._n_rows, n_skipped = None, len(self.table.x), 0
+            try:
+                with distributed.together(group):
+                    fit = self._search(settings) if self._writes else None
+                fit = distributed.copy_of_first(fit, settings.device, group)
+                if streams and (all_rows := self.table.all_rows) is not None:
+                    self._callback.on_stream(all_rows.n_rows)
+                    fit = recipe.finish_on_all(fit, all_rows, settings, n_classes=self.table.n_classes, group=group)
+                    counts = distributed.gathered((all_rows.n_used, all_rows.n_skipped), group)
+                    self._n_rows, n_skipped = map(sum, zip(*counts, strict=True))
+            except KeyboardInterrupt as stop:
+                if (fit := getattr(stop, "best", fit)) is None:
+                    raise
+                self._output, self.is_interrupted = self._output and _beside_any_model(self._output), True
+        self.fit = fit
+        self._callback.on_end(fit, n_skipped)
+
+    def residuals(self) -> torch.Tensor | None:
+        """Of values, at the held-out rows."""
+        held_out = self.fit.held_out_outputs
+        return None if held_out is None or self.table.n_classes else held_out.x - held_out.y
+
+    def write(self, model: Any) -> None:
+        """The `TableModel`'s file and its report: both or neither."""
+        files = {}
+        if self._writes and self._options.report is not None and not self.is_interrupted:
+            from rbf_torch.reports import report_page  # the one import from a floor above, which loads matplotlib
+
+            files[self._options.report] = report_page(model, self.table, self.fit, self._trials)
+        if self._writes and self._output is not None:
+            files[self._output] = model.to_bytes()
+        replace_files(files)
+
+    def summary(self) -> dict[str, Any]:
+        """What `fit --json` prints."""
+        table, fit = self.table, self.fit
+        return {
+            "task": table.target.kind,
+            "target": table.target.name,
+            "rows": self._n_rows,
+            "sampled_rows": None if table.all_rows is None else len(table.x),
+            "method": fit.method,
+            "n_centers": fit.network.layer.n_centers,
+            "gamma": fit.gamma,
+            "alpha": fit.alpha,
+            "solver": fit.solver,
+            "neighbors": getattr(fit.network, "k", None),
+            "held_out": fit.held_out and dataclasses.asdict(fit.held_out.in_units(table.target.unit)),
+            "columns": {feature.name: feature.kind for feature in table.features},
+            "left_out": table.left_out,
+            "model": self._output and str(self._output),
+            "seconds": round(time.perf_counter() - self._started, 2),
+            "interrupted": self.is_interrupted,
+        }
+
+    def _checked(self, source: Table | None) -> pd.DataFrame | Path | None:
+        if not isinstance(source, pd.DataFrame | str | os.PathLike | None):
+            raise InputError(f"Pass a pandas DataFrame or the path of a table, not a {type(source).__name__}.")
+        path = Path(source) if isinstance(source, str | os.PathLike) else None
+        paths.check_fit_outputs(self._output, self._options.report, paths.check_inputs(path))
+        if self._output is not None:
+            paths.warn_of_model_name(self._output)
+        return path or source
+
+    def _search(self, settings: recipe.Settings) -> recipe.Fit:
+        table, callback = self.table, self._callback
+
+        def on_trial(trial: recipe.Trial) -> None:
+            self._trials.append(trial)
+            callback.on_trial(trial)
+
+        settings.require_fitting(len(table.x), table.n_classes)
+        callback.on_start(table, settings)
+        return recipe.fit(
+            table.x,
+            table.y,
+            settings,
+            n_classes=table.n_classes,
+            progress=callback.on_ridge_score,
+            on_trial=on_trial,
+            on_step=callback.on_step,
+            on_choice=callback.on_choice,
+        )
+
+
+def _beside_any_model(path: Path) -> Path:
+    """The path if no file is there, or else a free name beside it: an unfinished model replaces none."""
+    marks = (f"interrupted{count if count > 1 else ''}" for count in itertools.count(1))
+    others = (path.with_name(f"{path.stem}.{mark}{path.suffix}") for mark in marks)
+    return next(candidate for candidate in itertools.chain([path], others) if not candidate.is_file())

@@ -1,0 +1,28 @@
+"""A DataFrame with the interface of a file, so that a long one is sampled and streamed as its file would be."""
+
+from collections.abc import Collection, Iterator
+
+import pandas as pd
+
+from rbf_torch.tables.cells import Source, as_read, numbered
+
+
+class InMemory(Source):
+    name = "the DataFrame"
+
+    def __init__(self, frame: pd.DataFrame, header: bool) -> None:
+        self._frame = as_read(frame if header else frame.set_axis(numbered(frame.shape[1]), axis=1))
+        self.columns, self.n_rows = list(self._frame.columns), len(frame)
+
+    def first_cells(self, column: str) -> list[str]:
+        return [*map(str, self._frame[column].iloc[:1_000].dropna())]
+
+    def parts(self, as_text: Collection[str] | None, n_rows: int | None = None) -> Iterator[pd.DataFrame]:
+        """Its columns keep their types, since no spelling can be lost."""
+        size = n_rows or max(self.n_rows, 1)
+        for start in range(0, self.n_rows, size):
+            part = self._frame.iloc[start : start + size]
+            yield part.set_axis(pd.RangeIndex(start, start + len(part), name=self))
+
+    def place(self, row: int) -> str:
+        return f"row {row + 1} of {self.name}"
