@@ -43,6 +43,7 @@ class Task(ABC):
 
     name: ClassVar[str]  # as users write it
     metric: ClassVar[str]  # the name of `score`
+    is_stratified: ClassVar[bool] = False  # whether each side of a split keeps the classes' shares
 
     @staticmethod
     def named(name: str, out_features: int) -> "Task":
@@ -182,6 +183,7 @@ class Classification(Task):
 
     name = "classification"
     metric = "accuracy"
+    is_stratified = True
 
     @property
     def n_classes(self) -> int:

@@ -149,7 +149,7 @@ class RBFClassifier(ClassifierMixin, ModelEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Earlier releases pickled an SVM's way of voting beside its network."""
         super().__setstate__(state)
-        if rules := vars(self).pop("_pairwise_rules", None):
+        if rules := self.__dict__.pop("_pairwise_rules", None):
             self._replace_parts(task=OneVsOne.among(**vars(rules)))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -52,15 +52,15 @@ class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TorchEstima
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Place the centres. y is ignored."""
-        units = recipe.Settings(n_centers=self.n_centers, gamma=self.gamma, basis=self.basis).units
+        family = recipe.Settings(n_centers=self.n_centers, gamma=self.gamma, basis=self.basis).units
         x = dense(validate_data(self, X, accept_sparse="csr", dtype=np.float64))
         distinct = merged_rows(*weighted_rows(sample_weight, x))
         with isolated(self.device) as device:
             points, weights = (torch.from_numpy(part).to(ops.wide_dtype(device)).to(device) for part in distinct)
             rows = Rows(points, points[:, :0], weights)
-            self.gamma_ = units.starting_gamma(rows) if self.gamma is None else self.gamma
-            centers = units.centers(rows, self.n_centers or _DEFAULT_CENTERS, ops.seeded(self._seed()))
-            self.network_ = units.layer(centers, self.gamma_)
+            self.gamma_ = family.starting_gamma(rows) if self.gamma is None else self.gamma
+            centers = family.centers(rows, self.n_centers or _DEFAULT_CENTERS, ops.seeded(self._seed()))
+            self.network_ = family.layer(centers, self.gamma_)
         self._n_features_out = len(centers)
         if self.n_centers not in (None, "all", len(centers)):
             warn(f"Using {len(centers):,} centres, not {self.n_centers:,}: there are no more distinct rows.")

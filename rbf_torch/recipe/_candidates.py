@@ -167,9 +167,9 @@ def logistic_penalties(settings: Settings, training: Rows, ridge: Ridge) -> Line
     given = None if isinstance(settings.alpha, str) else settings.alpha
     alpha = given or _FIRST_LOGISTIC_ALPHA * training.mean_weight
     # Ridge can use very wide units and a huge β. A logistic head would take thousands of steps to get there.
-    gamma = settings.gamma or max(ridge.gamma, 2 * ridge.units.starting_gamma(training))
+    gamma = settings.gamma or max(ridge.gamma, 2 * ridge.family.starting_gamma(training))
     return LineSearch(
-        lambda step: Logistic(n_centers=ridge.n_centers, gamma=gamma, alpha=alpha * 10.0**step, units=ridge.units),
+        lambda step: Logistic(n_centers=ridge.n_centers, gamma=gamma, alpha=alpha * 10.0**step, family=ridge.family),
         range(1) if given else range(-4, 5),
         patience=1,
     )

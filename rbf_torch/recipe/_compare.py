@@ -67,7 +67,7 @@ def compare(
 
 
 def _outcomes(rows: Rows, task: Task, settings: Settings, sizes: Sequence[int], n_seeds: int) -> Iterator[Outcome]:
-    training, test = rows.split(rows.n_groups // 5, task.n_classes is not None, ops.seeded(settings.seed))
+    training, test = rows.split(rows.n_groups // 5, task.is_stratified, ops.seeded(settings.seed))
     distinct = len(distinct_rows(training.x, max(sizes)))
     # Ridge can gain a little from wider units still, with a huge β that no descent would reach.
     gammas = [starting_gamma(training.x) * 2**power for power in range(8)]

@@ -112,13 +112,13 @@ class _ModelSelection:
         self.ridge_scores: Sequence[Score] = ()
         n_rows = self.rows.n_groups
         n_held_out = min(n_rows // 5, _MOST_HELD_OUT_ROWS) if n_rows >= _FEWEST_ROWS_TO_HOLD_OUT else 0
-        self.training, self.held_out = self.rows.split(n_held_out, self.task.n_classes is not None, self.generator)
+        self.training, self.held_out = self.rows.split(n_held_out, self.task.is_stratified, self.generator)
         if not self._are_enough(self.training):
             self.training, self.held_out = self.rows, self.rows[:0]
 
     def run(self) -> Fit:
         methods = self.settings.methods
-        fewest = _FEWEST_ROWS_TO_COMPARE_METHODS if self._learns_units else _FEWEST_ROWS_TO_HOLD_OUT
+        fewest = _FEWEST_ROWS_TO_COMPARE_METHODS if self._learns_centers else _FEWEST_ROWS_TO_HOLD_OUT
         if self.training.n_groups >= fewest and methods != ["ridge"]:
             search = Search(self.training, self.task, self.generator, self.on_step)
             if all(self._are_enough(rows) for rows, _ in search.folds):
@@ -144,12 +144,12 @@ class _ModelSelection:
     def _best_ridge(self) -> Fit:
         """Ridge needs no trials, since `select` validates by itself."""
         plan, network = self._select_ridge(self.training)
-        job = Job(network.layer.n_centers, self.task.out_features, self.rows.x.device, penalty=plan.units.penalty)
+        job = Job(network.layer.n_centers, self.task.out_features, self.rows.x.device, penalty=plan.family.penalty)
         left_out = None
         if self.task.n_classes and len(self.held_out) < _ENOUGH_ROWS_TO_CALIBRATE and job.fits_directly():
-            outputs = left_out_outputs(network, self.training.merged(), plan.alpha, plan.units.penalty)
+            outputs = left_out_outputs(network, self.training.merged(), plan.alpha, plan.family.penalty)
             left_out = self.training.one_of_each().with_outputs(outputs)
-        plan = replace(plan, start=None if plan.units.similarity else network.layer.mu.detach())
+        plan = replace(plan, start=None if plan.family.similarity else network.layer.mu.detach())
         return self._result(plan, self._fit(plan, self.rows), Model(network, self.task), left_out)
 
     def _first_candidate(self) -> Fit:
@@ -158,7 +158,7 @@ class _ModelSelection:
         return self._result(plan, self._fit(plan, self.rows), self._fit_to_score(plan), None)
 
     @property
-    def _learns_units(self) -> bool:
+    def _learns_centers(self) -> bool:
         return self.settings.method in ("auto", "hybrid", "gradient")
 
     def _are_enough(self, rows: Rows) -> bool:
@@ -210,7 +210,7 @@ class _ModelSelection:
         if size is None:
             every_row_won = len(distinct_rows(rows.x, chosen.n_centers + 1)) == chosen.n_centers
             size = settings.search_limit if every_row_won else chosen.n_centers
-        return Ridge(n_centers=size, gamma=chosen.gamma, alpha=chosen.alpha, units=settings.units), chosen.network
+        return Ridge(n_centers=size, gamma=chosen.gamma, alpha=chosen.alpha, family=settings.units), chosen.network
 
     def _fit(self, plan: Plan, rows: Rows) -> Fitted:
         return plan.fit(rows, self.task, self.generator, lambda _, done: self.on_step(plan, done))

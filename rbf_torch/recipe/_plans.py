@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from torch import Tensor
@@ -44,10 +44,16 @@ class Fitted:
 
 
 class Plan(ABC):
-    """A way of fitting with all its settings. Each has a `style` too, a few words that tell it from its like."""
+    """A way of fitting with all its settings."""
 
     method: ClassVar[str]
     gamma: float | None
+
+    if TYPE_CHECKING:  # some plans have it as a field
+
+        @property
+        def style(self) -> str:
+            """A few words that tell it from others of its method."""
 
     @property
     def chooses_gamma(self) -> bool:
@@ -67,12 +73,12 @@ class Ridge(Plan):
     n_centers: int | str
     gamma: float
     alpha: float
-    units: KernelFamily
+    family: KernelFamily
     start: Tensor | None = field(default=None, repr=False)  # k-means goes on from these centres, if there are as many
 
     def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
         network, fit = fit_network(
-            rows, self.n_centers, self.gamma, self.alpha, self.units, start=self.start, generator=generator
+            rows, self.n_centers, self.gamma, self.alpha, self.family, start=self.start, generator=generator
         )
         return Fitted(Model(network, task), self.alpha, fit.solver)
 
@@ -83,14 +89,14 @@ class Logistic(Plan):
     n_centers: int | str
     gamma: float
     alpha: float
-    units: KernelFamily
+    family: KernelFamily
 
     @property
     def style(self) -> str:
         return f"alpha {self.alpha:.2g}"
 
     def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
-        layer = self.units.layer(self.units.centers(rows, self.n_centers, generator), self.gamma)
+        layer = self.family.layer(self.family.centers(rows, self.n_centers, generator), self.gamma)
         model, steps = Model(RBFNetwork(layer, task.out_features), task), _MOST_LOGISTIC_STEPS
         with collected_warnings():  # it would advise an argument that the recipe does not have
             fit = fit_logistic(

@@ -44,9 +44,9 @@ class Search:
     ) -> None:
         if rows.n_groups >= 5 * _FEWEST_VALIDATION_ROWS:
             n_validation = min(max(rows.n_groups // 8, _FEWEST_VALIDATION_ROWS), _MOST_VALIDATION_ROWS)
-            self.folds = [rows.split(n_validation, task.n_classes is not None, generator)]
+            self.folds = [rows.split(n_validation, task.is_stratified, generator)]
         else:
-            self.folds = rows.folds(_FOLDS, task.n_classes is not None)
+            self.folds = rows.folds(_FOLDS, task.is_stratified)
         self._task, self._generator, self._on_step = task, generator, on_step
         self._trials: list[tuple[Trial, Fitted, Sequence[str]]] = []  # each with its last fold's fit and warnings
         self._unfinished: tuple[Plan, Model, Fold] | None = None
