@@ -9,7 +9,7 @@ import io
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch.distributed
 from torch import Tensor
@@ -107,7 +107,7 @@ def copy_of_first(value: Value | None, device: str | torch.device, group: Group)
     if group is not None:
         torch.save(value, packed)
     first = gathered(packed.getvalue(), group)[0]
-    return value if rank_in(group) == 0 else torch.load(io.BytesIO(first), device, weights_only=False)  # type: ignore[return-value]
+    return cast(Value, value) if rank_in(group) == 0 else torch.load(io.BytesIO(first), device, weights_only=False)
 
 
 def require_same(settings: Mapping[str, Any], group: Group, fix: str = "It must be the same on all of them.") -> None:

@@ -31,11 +31,11 @@ def report_page(model: TableModel, table: PreparedTable, fit: Fit, trials: Seque
     relevance = relevance_of_columns(model, x)[:_MOST_COLUMNS]
     confusion = residuals = None
     if (held_out := fit.held_out_outputs) is not None:
-        outputs, targets = held_out.x.cpu().double().numpy(), held_out.y.cpu().double().numpy()
+        outputs, targets = held_out.values.cpu().double(), held_out.y.cpu().double()
         if labels:
-            confusion = _Confusion.of(targets.argmax(1), outputs.argmax(1), labels)
+            confusion = _Confusion.of(target.task.predict(targets), target.task.predict(outputs), labels)
         else:
-            residuals = _plots.residuals(target.decode(outputs), target.decode(targets))
+            residuals = _plots.residuals(target.decode(outputs.numpy()), target.decode(targets.numpy()))
     page = _template(metric).render(
         target=target,
         labels=labels,
@@ -85,9 +85,9 @@ class _Confusion:
     shares: np.ndarray  # of the actual class's rows
 
     @classmethod
-    def of(cls, actual: np.ndarray, predicted: np.ndarray, labels: list[str]) -> "_Confusion":
+    def of(cls, actual: Tensor, predicted: Tensor, labels: list[str]) -> "_Confusion":
         counts = np.zeros((len(labels),) * 2, dtype=int)
-        np.add.at(counts, (actual, predicted), 1)
+        np.add.at(counts, (actual.numpy(), predicted.numpy()), 1)
         mistakes = counts.sum(0) + counts.sum(1) - 2 * counts.diagonal()
         classes = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
         shown, totals = counts[np.ix_(classes, classes)], counts[classes].sum(1, keepdims=True)
@@ -99,7 +99,9 @@ def _center_map(model: TableModel, x: Tensor, y: Tensor, by_class: bool) -> Figu
     centers = model.encoded_centers()[:_MOST_CENTERS]
     # Strings have no coordinates but their similarities to the centres.
     coordinates = model.network.layer if isinstance(model.features[0], StringColumn) else model.warped
-    places = coordinates(x).cpu().double(), coordinates(centers).cpu().double()
-    outputs, decode = model.outputs(centers).numpy(), model.target.decode
-    colors = (y.numpy(), outputs.argmax(1)) if by_class else (decode(y[:, None].numpy()), decode(outputs))
-    return _plots.center_map(*places, *colors, by_class)
+    rows_at, centers_at = coordinates(x).cpu().double(), coordinates(centers).cpu().double()
+    if by_class:
+        of_rows, of_centers = y.numpy(), model.model.predict(centers).numpy()
+    else:
+        of_rows, of_centers = (model.target.decode(values.numpy()) for values in (y[:, None], model.outputs(centers)))
+    return _plots.center_map(rows_at, centers_at, of_rows, of_centers, by_class)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from rbf_torch.tables.cells import Reading
 from rbf_torch.tables.columns import PreparedTable, open_table
 from rbf_torch.tables.read import Progress
 
-Table = pd.DataFrame | str | os.PathLike[str]
+Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +82,7 @@ class FitOptions:
     def open(
         self,
         table: pd.DataFrame | Path | None,
-        target: str | None,
+        target: str | int | None,
         *,
         streams: bool = False,
         group: Group = None,
@@ -101,7 +101,7 @@ class FitOptions:
         )
         return open_table(
             table,
-            target,
+            None if target is None else str(target),
             dataset=self.dataset,
             task=self.task,
             drop=self.drop,
@@ -181,55 +181,28 @@ class FitInterrupted(KeyboardInterrupt):
         self.best = best
 
 
+@dataclass(frozen=True)
 class TableFit:
-    """One fit, in steps: `run` finds the parts of the model, and `write` saves the model that was made of them."""
+    """The parts from which `TableModel.fit` makes its model, and where this process is to write that."""
 
     table: PreparedTable
     fit: recipe.Fit
-
-    def __init__(self, options: FitOptions, callback: FitCallback) -> None:
-        self._options, self._callback, self._started = options, callback, time.perf_counter()
-        self._output, self._trials = options.output, list[recipe.Trial]()
-        self.is_interrupted = False
-
-    def run(self, source: Table | None, target: object) -> None:
-        """Under torchrun the first rank searches, and then all have its fit, and stream their own files."""
-        options, source = self._options, self._checked(source)
-        with distributed.torchrun_group(options.distributed) as group:
-            settings, self._writes = options.settings(group), distributed.rank_in(group) == 0
-            streams, name = recipe.can_stream(settings), None if target is None else str(target)
-            self.table = options.open(source, name, streams=streams, group=group, progress=self._callback.on_rows)
-            fit, self._n_rows, n_skipped = None, len(self.table.x), 0
-            try:
-                with distributed.together(group):
-                    fit = self._search(settings) if self._writes else None
-                fit = distributed.copy_of_first(fit, settings.device, group)
-                if streams and (all_rows := self.table.all_rows) is not None:
-                    self._callback.on_stream(all_rows.n_rows)
-                    fit = recipe.finish_on_all(fit, all_rows, settings, n_classes=self.table.n_classes, group=group)
-                    counts = distributed.gathered((all_rows.n_used, all_rows.n_skipped), group)
-                    self._n_rows, n_skipped = map(sum, zip(*counts, strict=True))
-            except KeyboardInterrupt as stop:
-                if (fit := getattr(stop, "best", fit)) is None:
-                    raise
-                self._output, self.is_interrupted = self._output and _beside_any_model(self._output), True
-        self.fit = fit
-        self._callback.on_end(fit, n_skipped)
-
-    def residuals(self) -> torch.Tensor | None:
-        """Of values, at the held-out rows."""
-        held_out = self.fit.held_out_outputs
-        return None if held_out is None or self.table.n_classes else held_out.x - held_out.y
+    trials: list[recipe.Trial]
+    n_rows: int  # with those that were streamed
+    is_interrupted: bool
+    output: Path | None
+    report: Path | None
+    started: float
 
     def write(self, model: Any) -> None:
         """The `TableModel`'s file and its report: both or neither."""
         files = {}
-        if self._writes and self._options.report is not None and not self.is_interrupted:
+        if self.report is not None:
             from rbf_torch.reports import report_page  # the one import from a floor above, which loads matplotlib
 
-            files[self._options.report] = report_page(model, self.table, self.fit, self._trials)
-        if self._writes and self._output is not None:
-            files[self._output] = model.to_bytes()
+            files[self.report] = report_page(model, self.table, self.fit, self.trials)
+        if self.output is not None:
+            files[self.output] = model.to_bytes()
         replace_files(files)
 
     def summary(self) -> dict[str, Any]:
@@ -238,7 +211,7 @@ class TableFit:
         return {
             "task": table.target.kind,
             "target": table.target.name,
-            "rows": self._n_rows,
+            "rows": self.n_rows,
             "sampled_rows": None if table.all_rows is None else len(table.x),
             "method": fit.method,
             "n_centers": fit.network.layer.n_centers,
@@ -249,39 +222,73 @@ class TableFit:
             "held_out": fit.held_out and dataclasses.asdict(fit.held_out.in_units(table.target.unit)),
             "columns": {feature.name: feature.kind for feature in table.features},
             "left_out": table.left_out,
-            "model": self._output and str(self._output),
-            "seconds": round(time.perf_counter() - self._started, 2),
+            "model": self.output and str(self.output),
+            "seconds": round(time.perf_counter() - self.started, 2),
             "interrupted": self.is_interrupted,
         }
 
-    def _checked(self, source: Table | None) -> pd.DataFrame | Path | None:
-        if not isinstance(source, pd.DataFrame | str | os.PathLike | None):
-            raise InputError(f"Pass a pandas DataFrame or the path of a table, not a {type(source).__name__}.")
-        path = Path(source) if isinstance(source, str | os.PathLike) else None
-        paths.check_fit_outputs(self._output, self._options.report, paths.check_inputs(path))
-        if self._output is not None:
-            paths.warn_of_model_name(self._output)
-        return path or source
 
-    def _search(self, settings: recipe.Settings) -> recipe.Fit:
-        table, callback = self.table, self._callback
+def fit_table(source: Table | None, target: str | int | None, options: FitOptions, callback: FitCallback) -> TableFit:
+    """Read the table, search on the rows that memory holds, and fit the head on all if there are more.
 
-        def on_trial(trial: recipe.Trial) -> None:
-            self._trials.append(trial)
-            callback.on_trial(trial)
+    Under torchrun the first rank searches and writes, and each rank streams its own files.
+    """
+    started, source, trials = time.perf_counter(), _checked(source, options), list[recipe.Trial]()
+    with distributed.torchrun_group(options.distributed) as group:
+        settings, is_first = options.settings(group), distributed.rank_in(group) == 0
+        streams = recipe.can_stream(settings)
+        table = options.open(source, target, streams=streams, group=group, progress=callback.on_rows)
+        output, report = (options.output, options.report) if is_first else (None, None)
+        fit, n_rows, n_skipped, is_interrupted = None, len(table.x), 0, False
+        try:
+            with distributed.together(group):
+                fit = _search(table, settings, callback, trials) if is_first else None
+            fit = distributed.copy_of_first(fit, settings.device, group)
+            if streams and table.all_rows is not None:
+                callback.on_stream(table.all_rows.n_rows)
+                fit = recipe.finish_on_all(fit, table.all_rows, settings, n_classes=table.n_classes, group=group)
+                counts = distributed.gathered((table.all_rows.n_used, table.all_rows.n_skipped), group)
+                n_rows, n_skipped = map(sum, zip(*counts, strict=True))
+        except KeyboardInterrupt as stop:
+            if (fit := getattr(stop, "best", fit)) is None:
+                raise
+            output, report, is_interrupted = output and _beside_any_model(output), None, True
+    callback.on_end(fit, n_skipped)
+    return TableFit(table, fit, trials, n_rows, is_interrupted, output, report, started)
 
-        settings.require_fitting(len(table.x), table.n_classes)
-        callback.on_start(table, settings)
-        return recipe.fit(
-            table.x,
-            table.y,
-            settings,
-            n_classes=table.n_classes,
-            progress=callback.on_ridge_score,
-            on_trial=on_trial,
-            on_step=callback.on_step,
-            on_choice=callback.on_choice,
-        )
+
+def _checked(source: Table | None, options: FitOptions) -> pd.DataFrame | Path | None:
+    """The table, once no path is found wrong."""
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if path is None and not isinstance(source, pd.DataFrame | None):
+        raise InputError(f"Pass a pandas DataFrame or the path of a table, not a {type(source).__name__}.")
+    paths.check_fit_outputs(options.output, options.report, paths.check_inputs(path))
+    if options.output is not None:
+        paths.warn_of_model_name(options.output)
+    return path or source
+
+
+def _search(
+    table: PreparedTable, settings: recipe.Settings, callback: FitCallback, trials: list[recipe.Trial]
+) -> recipe.Fit:
+    """It adds each trial to `trials`."""
+
+    def on_trial(trial: recipe.Trial) -> None:
+        trials.append(trial)
+        callback.on_trial(trial)
+
+    settings.require_fitting(len(table.x), table.n_classes)
+    callback.on_start(table, settings)
+    return recipe.fit(
+        table.x,
+        table.y,
+        settings,
+        n_classes=table.n_classes,
+        progress=callback.on_ridge_score,
+        on_trial=on_trial,
+        on_step=callback.on_step,
+        on_choice=callback.on_choice,
+    )
 
 
 def _beside_any_model(path: Path) -> Path:

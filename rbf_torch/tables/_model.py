@@ -14,7 +14,7 @@ from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting import Calibration, Intervals, Novelty, largest_contributions
 from rbf_torch.nn import ColumnWarp, Model, RBFNetwork
 from rbf_torch.tables import _file
-from rbf_torch.tables._fit import FitCallback, FitInterrupted, FitOptions, Table, TableFit
+from rbf_torch.tables._fit import FitCallback, FitInterrupted, FitOptions, Table, fit_table
 from rbf_torch.tables._onnx import as_onnx
 from rbf_torch.tables._write import replace_file
 from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, required
@@ -90,12 +90,13 @@ class TableModel:
         >>> model.summary["task"], model.summary["held_out"]["network"] > 0.8
         ('classification', True)
         """
-        work = TableFit(FitOptions.of(options), callback or FitCallback())
-        work.run(frame_or_path, target)
-        model = cls.for_table(work.table, work.fit.network, work.fit.warp, work.fit.calibration, work.residuals())
-        work.write(model)
-        model = replace(model, summary=work.summary())
-        if work.is_interrupted:
+        fitted = fit_table(frame_or_path, target, FitOptions.of(options), callback or FitCallback())
+        fit = fitted.fit
+        intervals: Any = fit.model.intervals
+        model = replace(cls.for_table(fitted.table, fit.network, fit.warp, fit.calibration), intervals=intervals)
+        fitted.write(model)
+        model = replace(model, summary=fitted.summary())
+        if fitted.is_interrupted:
             raise FitInterrupted(model)
         return model
 

@@ -17,9 +17,12 @@ RANK = """
 import os, sys, torch
 from rbf_torch import recipe
 from rbf_torch.cli import main
+from rbf_torch.tables import TableModel
 
 os.chdir(sys.argv[1])
 torch.distributed.init_process_group("gloo")
+for method in ("vote", "ridge"):
+    TableModel.fit("test.csv", "price", method=method, gamma=1, distributed=True).save(method + os.environ["RANK"])
 finish, calls = recipe.finish_on_all, []
 
 def finish_or_die(*arguments, **options):
@@ -111,6 +114,7 @@ def test_two_ranks_give_the_model_of_one_and_a_dead_rank_gives_none(run, tmp_pat
     assert "has stopped" in log
     assert "Traceback" not in log
     assert not Path("partial").exists()
+    assert all(Path(f"{method}0").read_bytes() == Path(f"{method}1").read_bytes() for method in ("vote", "ridge"))
     assert_is_ridge_on_all("uneven", frame), assert_is_ridge_on_all("one-empty", frame)
     run(f"fit parts -o alone {QUICK}")
     assert TableModel.load("alone").network.layer.mu.equal(TableModel.load("uneven").network.layer.mu)
