@@ -2,6 +2,8 @@
 
 A copy must not vouch for its row, or validation rewards learning the noise. Rows that are equal by chance must
 stay apart: new rows will repeat them too, and leaving all out together would take the evidence for their target along.
+
+Below, a place is a distinct x, and a pair is a distinct x and y. A place with several pairs is disputed.
 """
 
 import math
@@ -11,18 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbf_torch.data._near_rows import equal_labels, near_labels
+from rbf_torch.data._near_rows import equal_labels, joined, numbered, rounded_twins
 
-# In interquartile ranges. The second is less, or a precise second measurement of y would pass for a copy.
-_ROUNDING_OF_X, _ROUNDING_OF_PAIRS = 2**-5, 2**-7
-_FEW_LEVELS, _MOST_LEVELS = 10, 100
-_MOST_PLACES_FOR_LEVELS = 8192
-_FEW_PLACES, _FEW_PAIRS = 24, 64
-_FEWEST_COPIED_VALUES = 10
-_MOST_PLACES_OF_A_COPY = 4  # a value of y that is found at more, such as 0, is just common
-_LONG_ODDS = 10_000
-_DISPUTED_SHARE = 0.25
-_COMMON_PLACE = 32  # rows
+_MEASURED_OFTEN, _COMMON_PLACE = 5, 32  # rows at a disputed place
+_FEW_LEVELS, _MOST_LEVELS = 10, 100  # values of a coarse column
+_LONGEST_TRUTH_TABLE = 64
+_SAMPLE = 4096  # places
 
 
 @dataclass(frozen=True)
@@ -34,107 +30,145 @@ class Grouping:
 def find_copies(x: Tensor, y: Tensor, *, counts: Tensor | None = None, exact: bool = False) -> Grouping | None:
     """The copies among rows x (N, d) with targets y (N, out), on the CPU, or None if each row stands alone.
 
-    Below, a place is a distinct x, and a pair is a distinct x and y. A place with several pairs is disputed.
-
     Args:
         counts: (N,) how often each row occurs.
         exact: The numbers are codes, such as those of letters, which no rounding has changed.
     """
     x, y = x.detach().cpu(), y.detach().cpu()
-    is_rounded = x.is_floating_point() and not exact
-    first, place_of_row = near_labels(x, _ROUNDING_OF_X * is_rounded)
     times = np.ones(len(x), np.int64) if counts is None else counts.cpu().numpy()
-    # Along one or two columns, rows may lie so close that only y shows which were rounded.
-    suspects = np.flatnonzero((np.bincount(place_of_row)[place_of_row] > 1) | (x.shape[1] <= 2))
-    if len(first) == times.sum() and not len(suspects):
+    place_of_row, pair_of_row = _places_and_pairs(x, y, exact)
+    if place_of_row.max(initial=-1) + 1 == times.sum():
         return None
-    rows, first_of_pair = torch.cat([x[suspects].double(), y[suspects].double()], 1), np.arange(len(x))
-    first, pair_of_row = near_labels(rows, _ROUNDING_OF_PAIRS * is_rounded)
-    first_of_pair[suspects] = suspects[first[pair_of_row]]
-    first, pair_of_row = np.unique(first_of_pair, return_inverse=True)
-    _, first_pair, place = np.unique(place_of_row[first], return_index=True, return_inverse=True)
-    if len(first_pair) == times.sum():
-        return None
-    places, place_of_row = x[first[first_pair]], place[pair_of_row]
-    totals = np.bincount(pair_of_row, times).astype(np.int64)
-    value = equal_labels(y[first])[1]
-    has_fine_y = value.max() + 1 > max(len(first) / 2, _FEW_LEVELS)
-
-    observed = totals // _times_pasted(totals, has_fine_y)
-    rows_at, is_disputed = np.bincount(place, observed), np.bincount(place) > 1
-    recurs = (is_disputed & (rows_at >= _COMMON_PLACE)) | _repeats_by_chance(places, rows_at, is_disputed, has_fine_y)
-    if has_fine_y and _has_copied_values(observed, value, is_disputed[place] & recurs[place]):
-        observed[np.bincount(value)[value] <= _MOST_PLACES_OF_A_COPY] = 1
-    # Where x is measured again, the share of each class is evidence.
-    observed[~recurs[place] & (has_fine_y | ~is_disputed[place])] = 1
-    if recurs[rows_at > 1].all() and (observed == totals).all():
+    first = numbered(pair_of_row)[0]
+    places, totals = x[numbered(place_of_row)[0]], np.bincount(pair_of_row, times).astype(np.int64)
+    observed, recurs = _judge(places, place_of_row[first], equal_labels(y[first])[1], totals)
+    if recurs[np.bincount(place_of_row, times) > 1].all() and (observed == totals).all():
         return None
 
-    size, before = (totals // observed)[pair_of_row], _count_before(pair_of_row, times)
+    size, before = -(-totals // observed)[pair_of_row], _count_before(pair_of_row, times)
     own_group = len(places) + (observed.cumsum() - observed)[pair_of_row] + before // size
     groups = np.where(recurs[place_of_row], own_group, place_of_row)
     return Grouping(torch.from_numpy(groups), torch.from_numpy((before + times - 1) // size - (before - 1) // size))
 
 
-def _times_pasted(totals: np.ndarray, has_fine_y: bool) -> int:
-    """Chance gives many counts no common factor. A short truth table, such as XOR's, is repeated by design."""
-    factor = int(np.gcd.reduce(totals))
-    if len(totals) > (_FEW_PLACES if has_fine_y else _FEW_PAIRS):
-        return factor
-    return factor if len(np.unique(totals)) > 2 and factor ** (len(totals) - 1) > _LONG_ODDS else 1
+def _places_and_pairs(x: Tensor, y: Tensor, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each row the numbers of its place and its pair, which it shares with its twins by rounding."""
+    first, place = equal_labels(x)
+    pair = place
+    if len(first) < len(x):
+        first, pair = numbered(place * len(x) + equal_labels(y)[1])
+    if len(first) < len(x):
+        x, y = x[first], y[first]
+    if exact or (twins := rounded_twins(x, y)) is None:
+        return place, pair
+    return joined(place, first[twins]), joined(pair, first[twins])
 
 
-def _repeats_by_chance(places: Tensor, rows_at: np.ndarray, is_disputed: np.ndarray, has_fine_y: bool) -> bool:
-    """Whether the columns are so coarse that new rows will fall on the places that are there."""
-    starts, n_levels, is_coarse = _columns(places[:: 1 + len(places) // _MOST_PLACES_FOR_LEVELS].double().numpy())
-    if is_disputed.sum() >= _DISPUTED_SHARE * (rows_at > 1).sum():
-        if is_coarse:
-            return True
-    elif has_fine_y and max(n_levels) > _FEW_LEVELS and len(places) > _FEW_PLACES:
-        return False  # a measured y does not come again, even on a grid
-    if is_coarse and (math.prod(n_levels) == len(places) or max(n_levels) < len(places) <= _FEW_PLACES):
-        return True
-    expected = rows_at @ _chances_of_a_match(places, starts[len(starts) // 2])
-    return bool(rows_at.sum() - len(places) <= 1.5 * expected + 2 * expected**0.5)
+def _judge(places: Tensor, place: np.ndarray, value: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How many rows of each pair are observations, and for each place whether new rows will fall on it.
+
+    Each pair comes with the number of its place, that of its y, and its count of rows.
+    """
+    starts, is_coarse = _columns(places[:: 1 + len(places) // _SAMPLE].double().numpy())
+    is_disputed = np.bincount(place) > 1
+
+    observed = np.maximum(totals // _times_pasted(totals, is_coarse), 1)
+    are_few = len(places) <= 4 * np.median(np.bincount(place, observed))
+    is_lookup = ~is_disputed & (are_few and is_coarse)  # as of each product's price
+    observed[_is_copied_value(value, (observed > 1) & ~is_lookup[place])] = 1
+
+    rows_at = np.bincount(place, observed)
+    is_common = is_disputed & (rows_at >= _COMMON_PLACE)
+    measurements = max(len(place) / len(places), np.median(rows_at * is_disputed))
+    repeats, expected = (rows_at[~is_common] - 1).sum(), _expected_repeats(places, starts, rows_at)[~is_common].sum()
+    if are_few or measurements >= _MEASURED_OFTEN or repeats <= 1.25 * expected + 2 * expected**0.5:
+        return observed, np.ones(len(places), bool)
+
+    # Columns that depend on each other repeat more than expected. Where that may be the cause, y must show the copies.
+    is_open = (rows_at > 1) & ~is_common
+    within, between = _disagreements(places, place, value, observed, is_open)
+    needs_proof = (is_coarse or repeats < 10 * expected) and value.any()
+    if within + needs_proof * (between + 1) ** 0.5 > between / 2:
+        return observed, is_common | is_coarse
+    return np.where(is_open[place], 1, observed), is_common
 
 
-def _chances_of_a_match(places: Tensor, middle: int) -> np.ndarray:
-    """For each place, the share of such places that are taken."""
-    if places.shape[1] == 1 and len(places) > 1:
-        steps = np.diff(np.sort(places[:, 0].double().numpy()))
-        taken = steps.min() / steps.mean()
-        return np.full(len(places), taken if taken < 0.9 else 0)  # a scale with no gaps was laid out, not drawn
-    # The two halves of a row are taken to be independent, which single columns seldom are.
-    left, right = (np.bincount(half)[half] for _, half in map(equal_labels, places.tensor_split([middle], 1)))
-    return np.where((left > 1) & (right > 1), np.minimum(left * right / len(places), 1), 0)
+def _times_pasted(totals: np.ndarray, is_coarse: bool) -> int:
+    """A factor of nearly all counts, which chance would not give. A truth table, such as XOR's, repeats by design."""
+    sizes, n_pairs = np.unique(totals, return_counts=True)
+    if is_coarse and len(sizes) <= 2 and len(totals) <= _LONGEST_TRUTH_TABLE:
+        return 1
+    usual = int(sizes[n_pairs.argmax()])
+    factor = usual if (totals % usual == 0).mean() >= 0.97 else int(np.gcd.reduce(sizes))
+    return factor if (len(totals) - 1) * math.log10(factor) > 4 else 1  # odds of 10,000 to 1
 
 
-def _columns(places: np.ndarray) -> tuple[list[int], list[int], bool]:
-    """Where each column starts, if one-hot columns count as one, its number of values, and whether all have few."""
+def _is_copied_value(value: np.ndarray, is_repeated: np.ndarray) -> np.ndarray:
+    """The pairs whose y is rare, if values repeat at their own place far more often than at others.
+
+    So it is with a measured y of many digits, which comes again only as a copy.
+    """
+    n_places = np.bincount(value)
+    n_copied, n_shared = (is_repeated & (n_places[value] == 1)).sum(), (n_places > 1).sum()
+    return (n_places[value] <= 4) & (n_copied >= 10 + 3 * n_shared)
+
+
+def _expected_repeats(places: Tensor, starts: list[int], rows_at: np.ndarray) -> np.ndarray:
+    """For each place, how many rows after its first chance would give it, to judge by the places around it."""
+    if len(starts) > 1:
+        # The two halves of a row are taken to be independent, which single columns seldom are.
+        halves = [equal_labels(half)[1] for half in places.tensor_split([starts[len(starts) // 2]], 1)]
+        left, right = (np.bincount(half, rows_at)[half] - rows_at for half in halves)
+        rate = left * right / np.maximum(rows_at.sum() - left - right - rows_at, 1)
+        has_gaps = math.prod(int(half.max()) + 1 for half in halves) > len(places)
+    else:
+        column = places[:, starts].double().numpy().ravel()
+        if len(np.unique(column)) <= 2:
+            return rows_at - 1  # the levels of one category, none of which is next to another
+        order, steps = column.argsort(), np.diff(np.sort(column))
+        is_next, rate = steps < 1.5 * steps.min(), np.zeros(len(places))
+        rate[order[1:]] += is_next * rows_at[order[:-1]] / 2
+        rate[order[:-1]] += is_next * rows_at[order[1:]] / 2
+        has_gaps = not is_next.all()
+    if not has_gaps and len(places) > _LONGEST_TRUTH_TABLE and np.exp(-rate).sum() > 3:
+        return np.zeros(len(places))  # chance would have left places empty, so this grid was laid out
+    rate = np.maximum(rate, 1e-9)
+    return rate / -np.expm1(-rate) - 1  # the mean of a Poisson count that is not 0
+
+
+def _disagreements(
+    places: Tensor, place: np.ndarray, value: np.ndarray, observed: np.ndarray, is_open: np.ndarray
+) -> tuple[float, float]:
+    """Summed over open places, the chance that a row differs in y from another there, and from one at the nearest."""
+    from scipy import sparse  # slow to load, and seldom needed
+
+    rows_at, chosen = np.bincount(place, observed), np.flatnonzero(is_open)
+    chosen, others = chosen[:: 1 + 16 * len(chosen) // _SAMPLE], np.arange(0, len(places), 1 + len(places) // _SAMPLE)
+    distances = torch.cdist(places[chosen].double(), places[others].double()).numpy()
+    nearest = others[np.where(chosen[:, None] == others, np.inf, distances).argmin(1)]
+    shares, n = sparse.csr_array((observed / rows_at[place], (place, value))), rows_at[chosen]
+    within, between = (1 - (shares[chosen] * shares[other]).sum(1) for other in (chosen, nearest))
+    return float(within @ (n / (n - 1))), float(between.sum())
+
+
+def _columns(places: np.ndarray) -> tuple[list[int], bool]:
+    """Where each column that varies starts, if one-hot columns count as one, and whether all have few values."""
     starts: list[int] = []
-    n_levels: list[int] = []
     is_coarse, is_taken = True, np.ones(len(places), bool)  # by an earlier one-hot column of the same run
     for index, column in enumerate(places.T):
         values = np.unique(column)
+        if len(values) == 1:
+            continue
         is_hot = column == values[-1] if len(values) == 2 else np.ones_like(is_taken)
         if not (is_taken & is_hot).any():
             is_taken |= is_hot
-            n_levels[-1] += not is_taken.all()
             continue
         starts.append(index)
-        n_levels.append(len(values))
         is_taken = is_hot
-        if len(values) > _FEW_LEVELS:
+        if len(values) > min(_FEW_LEVELS, len(places) - 1):
             are_steps = values[-1] - values[0] <= 2 * len(values) * np.diff(values).min()  # as hours or ages are
             is_coarse &= len(values) <= _MOST_LEVELS and bool(are_steps or 10 * len(values) <= len(places))
-    return starts, n_levels, is_coarse
-
-
-def _has_copied_values(observed: np.ndarray, value: np.ndarray, is_open: np.ndarray) -> bool:
-    """Whether values of y repeat at their own place far more often than at others, which chance would not do."""
-    places_of_value = np.bincount(value)
-    n_copied = (is_open & (observed > 1) & (places_of_value[value] == 1)).sum()
-    return bool(n_copied >= _FEWEST_COPIED_VALUES + 3 * (places_of_value > 1).sum())
+    return starts, is_coarse
 
 
 def _count_before(labels: np.ndarray, times: np.ndarray) -> np.ndarray:

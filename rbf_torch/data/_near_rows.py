@@ -7,94 +7,83 @@ from torch import Tensor
 from rbf_torch import ops
 from rbf_torch.data._equal_rows import row_keys
 
-_ROWS_FOR_SCALES = 1024
-_MOST_COLUMNS = 16  # more are projected, which keeps distances well enough
-_PATCHES, _ROWS_IN_A_PATCH = 4, 256
-_FEWEST_CLUMPS, _MOST_VARIANTS = 10, 32
+# How far rounding may have moved a number, in interquartile ranges: from the last digit of float64 to about the second.
+_RADII = 2.0 ** np.arange(-50, -4)
+_ROWS_FOR_SCALES = 128
+_MOST_COLUMNS = 8  # more are projected, which keeps distances well enough
+_FEWEST_TWINS = 10
 
 
 def equal_labels(x: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """For rows (N, d) on the CPU, the first row of each kind, and for each row the number of its kind."""
     if not x.numel():
-        return _numbered(np.zeros(len(x)))
+        return numbered(np.zeros(len(x)))
     keys = torch.empty(len(x), dtype=torch.int64)
     for tile in ops.row_tiles(len(x), 32 * x.shape[1], x.device):  # small enough for a core's cache
         keys[tile] = row_keys(x[tile] + 0, x[tile, :0], x.device)  # adding 0 turns -0 into +0
-    if np.diff(np.sort(keys.numpy())).all():
-        return np.arange(len(x)), np.arange(len(x))
-    return _numbered(keys.numpy())
+    return numbered(keys.numpy())
 
 
-def near_labels(x: Tensor, reach: float) -> tuple[np.ndarray, np.ndarray]:
-    """`equal_labels`, where rows that differ only by rounding are of one kind.
-
-    Rounding moves a row by at most `reach`, in units of the columns' interquartile ranges. 0 allows none.
-    """
-    first, labels = equal_labels(x)
-    if not reach or len(first) < 2 * _FEWEST_CLUMPS:
-        return first, labels
-    points = _scaled(x if len(first) == len(x) else x[first])
-    if (radius := _rounding_radius(points, reach)) is None:
-        return first, labels
-
-    from scipy import sparse, spatial  # slow to load, and seldom needed
-
-    # A few neighbours for each row are enough to connect a clump, and bound the memory.
-    nearest = spatial.KDTree(points.numpy()).query(points.numpy(), 8, distance_upper_bound=radius)[1]
-    rows, places = np.nonzero(nearest < len(points))
-    links = sparse.coo_array((np.ones(len(rows), bool), (rows, nearest[rows, places])), shape=(len(points),) * 2)
-    return _numbered(sparse.csgraph.connected_components(links, directed=False)[1][labels])
-
-
-def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`equal_labels` for single numbers (N,)."""
+    if np.diff(np.sort(keys)).all():
+        return np.arange(len(keys)), np.arange(len(keys))
     _, first, labels = np.unique(keys, return_index=True, return_inverse=True)
     return np.sort(first), first.argsort().argsort()[labels]
 
 
-def _scaled(x: Tensor) -> Tensor:
-    """Each column over the interquartile range of its distinct values, which no wild cell or common value sways."""
-    values = x[:: 1 + len(x) // _ROWS_FOR_SCALES].double().sort(0).values
-    ranks = (values.diff(dim=0, prepend=values[:1]) > 0).cumsum(0)
-    low, high = (
-        values.gather(0, (ranks < rank).sum(0, keepdim=True)) for rank in (ranks[-1] // 4, ranks[-1] - ranks[-1] // 4)
-    )
-    factors = torch.where(high > low, high - low, 1.0).reciprocal()
-    if x.shape[1] <= _MOST_COLUMNS:
-        return (x - low).mul_(factors)
-    mixing = torch.randn(x.shape[1], _MOST_COLUMNS, generator=ops.seeded(0), dtype=torch.float64)
-    mixing *= factors.mT / _MOST_COLUMNS**0.5
-    return torch.cat([(x[tile] - low) @ mixing for tile in ops.row_tiles(len(x), x.shape[1], x.device)])
+def rounded_twins(x: Tensor, y: Tensor) -> np.ndarray | None:
+    """Among distinct rows, the pairs (2, n) that differ only by rounding, in both x and y. None if there are none."""
+    if len(x) < 2 * _FEWEST_TWINS:
+        return None
+    scaled_x = _scaled(x)
+    points = np.concatenate([scaled_x, _scaled(y)])
+    # Along a slanted line many twins come next to each other, so one sort clears most tables.
+    gaps = abs(np.diff(points.take((np.cos(np.arange(len(points))) @ points).argsort(), 1))).max(0)
+    if _rounding_radius(gaps, np.max([gaps[:-2], gaps[1:-1], gaps[2:]], 0), _FEWEST_TWINS) is None:
+        return None
+
+    from scipy.spatial import KDTree  # slow to load, and seldom needed
+
+    distances, nearest = KDTree(points.T).query(points.T, 4, p=np.inf, distance_upper_bound=_RADII[-1])
+    if (radius := _rounding_radius(distances[:, 1], distances[:, 3], 2 * _FEWEST_TWINS)) is None:
+        return None
+    rows, ranks = np.nonzero((distances <= radius) & (distances[:, 3:] > radius))
+    twins = np.stack([rows, nearest[rows, ranks]])
+    twins = twins[:, twins[0] != twins[1]]
+    # Rounding moves each row by another amount. Equal steps were laid out, as for finite differences.
+    steps = abs(scaled_x[:, twins[0]] - scaled_x[:, twins[1]]).max(0)
+    n_of_a_size = np.unique(np.log(steps[steps > 0]).round(2), return_counts=True)[1]
+    return twins if 4 * n_of_a_size.max(initial=0) < len(steps) else None
 
 
-def _rounding_radius(points: Tensor, reach: float) -> float | None:
-    """A distance that many pairs of rows are within, and hardly more pairs are within four times of.
+def joined(labels: np.ndarray, twins: np.ndarray) -> np.ndarray:
+    """Labels (N,) under which the two rows of each pair in `twins` (2, n) are of one kind too."""
+    from scipy import sparse
 
-    Pairs that are near by chance grow in number at least as fast as the distance, even along a line.
+    links = sparse.coo_array((np.ones(twins.shape[1], bool), tuple(labels[twins])), shape=(len(labels),) * 2)
+    return numbered(sparse.csgraph.connected_components(links, directed=False)[1][labels])[1]
+
+
+def _scaled(x: Tensor) -> np.ndarray:
+    """Columns (d, N) over the interquartile range of their distinct values, which no wild or common value sways."""
+    values = np.sort(x[:: 1 + len(x) // _ROWS_FOR_SCALES].double().numpy().T)
+    ranks = (np.diff(values, prepend=values[:, :1]) > 0).cumsum(1)
+    quarter, columns = ranks[:, -1:] // 4, np.arange(len(values))
+    low, high = (values[columns, (ranks < rank).sum(1)][:, None] for rank in (quarter, ranks[:, -1:] - quarter))
+    factors = 1 / np.where(high > low, high - low, 1)
+    if len(values) <= _MOST_COLUMNS:
+        return np.multiply(x.double().numpy().T, factors, order="C")
+    mixing = np.random.default_rng(0).normal(size=(_MOST_COLUMNS, len(values))) * factors.T / len(values) ** 0.5
+    return np.hstack([mixing @ x[tile].double().numpy().T for tile in ops.row_tiles(len(x), len(values), x.device)])
+
+
+def _rounding_radius(nearest: np.ndarray, third: np.ndarray, fewest: int) -> float | None:
+    """A distance within which rows have a twin or two, but no third, and beyond which there is a gap.
+
+    Rows that are merely close grow in number with the distance, and those of a tight cluster have a third.
     """
-    if len(points) > _PATCHES * _ROWS_IN_A_PATCH:  # unlike a random sample, a patch holds both rows of a pair
-        anchors = points[torch.arange(_PATCHES) * len(points) // _PATCHES]
-        nearness = 2 * anchors @ points.mT - torch.linalg.vector_norm(points, dim=1).square()
-        points = points[nearness.topk(_ROWS_IN_A_PATCH, sorted=False).indices.unique()]
-    rows, distances = _near_pairs(points, 4 * reach)
-    pairs_within: dict[float, int] = {}
-    for radius in (reach / 2**halvings for halvings in range(24)):
-        outer, inner = (np.bincount(rows[distances <= r], minlength=len(points)) for r in (4 * radius, radius))
-        rows, distances = rows[distances <= 2 * radius], distances[distances <= 2 * radius]
-        in_clumps = inner[(inner > 0) & (inner == outer) & (inner <= _MOST_VARIANTS)]
-        if (1 / (1 + in_clumps)).sum() >= _FEWEST_CLUMPS and outer.sum() <= 1.5 * inner.sum():
-            pairs_within[radius] = inner.sum()
-    most = max(pairs_within.values(), default=0)
-    return min((4 * radius for radius, count in pairs_within.items() if count >= 0.8 * most), default=None)
-
-
-def _near_pairs(points: Tensor, reach: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each ordered pair of rows within reach, its first row and its distance."""
-    rows, distances = [], []
-    for start in range(0, len(points), _ROWS_IN_A_PATCH):
-        tile = torch.cdist(
-            points[start : start + _ROWS_IN_A_PATCH], points, compute_mode="donot_use_mm_for_euclid_dist"
-        )
-        tile.diagonal(start).fill_(torch.inf)
-        rows.append(start + np.nonzero(is_near := tile.numpy() <= reach)[0])
-        distances.append(tile.numpy()[is_near])
-    return np.concatenate(rows), np.concatenate(distances)
+    n_near, n_crowded = (np.searchsorted(np.sort(d[d <= _RADII[-1]]), _RADII, "right") for d in (nearest, third))
+    inner, outer = n_near[:-2], n_near[2:]  # within a radius, and within four times that
+    n_twins = inner * ((inner >= fewest) & (outer <= 1.5 * inner) & (n_crowded[2:] <= 0.1 * inner))
+    return float(_RADII[2:][n_twins >= 0.8 * n_twins.max()][0]) if n_twins.any() else None

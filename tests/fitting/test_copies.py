@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import make_blobs
 from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import rbf_kernel
@@ -96,6 +97,96 @@ def test_rows_that_are_merely_close_are_no_copies(random):
 
 def test_one_column_of_few_digits_repeats_by_chance(random):
     assert found(random.uniform(-2, 2, (400, 1)).round(2), random.normal(size=400)) is None
+
+
+@pytest.mark.parametrize(("n_places", "n_rows"), [(12, 48), (15, 300), (60, 500), (200, 2000)])
+def test_places_that_are_measured_many_times_will_come_again(random, n_places, n_rows):
+    place, noise = random.integers(n_places, size=n_rows), random.normal(size=n_rows)
+    x, level = random.random((n_places, 2))[place], random.normal(size=n_places)[place]
+    for columns in (x, x[:, :1], np.c_[one_hot(place), x[:, 0]]):
+        assert found(columns, level + 0.1 * noise) is None
+        assert found(columns, level + noise > 0) is None
+
+
+def test_a_few_places_that_each_have_their_own_y_are_looked_up(random):
+    place = random.integers(40, size=1000)
+    y = random.normal(size=40)[place]
+    assert found(one_hot(place), y) is found(place[:, None], y) is None
+    assert found(random.random((40, 2))[place], y > 0) is None
+
+
+def test_few_rows_of_many_digits_are_copies_however_often_they_come(random):
+    source = random.integers(30, size=600)
+    assert found(random.random((30, 2))[source], random.normal(size=30)[source]).observations.sum() == 30
+
+
+@pytest.mark.parametrize(("n_rows", "times"), [(8, 10), (20, 4)])
+def test_a_short_table_that_is_pasted_has_copies(random, n_rows, times):
+    source = np.tile(np.arange(n_rows), times)
+    copies = found(random.normal(size=(n_rows, 2))[source], random.normal(size=n_rows)[source])
+    assert adjusted_rand_score(source, copies.groups) == 1
+
+
+@pytest.mark.parametrize(("n_blobs", "spread"), [(12, 0.05), (30, 0.02), (60, 0.001)])
+def test_tight_clusters_are_no_rounded_copies(random, n_blobs, spread):
+    x, blob = make_blobs(300, centers=n_blobs, cluster_std=spread, random_state=0)
+    for y in (one_hot(blob), blob % 2, random.normal(size=n_blobs)[blob] + 0.1 * random.normal(size=300)):
+        assert found(x, y) is None
+
+
+@pytest.mark.parametrize("n_columns", [1, 2, 3])
+def test_finite_differences_are_no_rounded_copies(random, n_columns):
+    x = (random.random((30, 1, n_columns)) + 1e-3 * np.eye(n_columns + 1, n_columns)).reshape(-1, n_columns)
+    assert found(x, np.sin(3 * x).sum(1)) is None
+
+
+def test_close_rows_with_another_y_are_no_rounded_copies(random):
+    x = random.normal(size=(100, 3))
+    assert found(np.r_[x, x + 1e-3 * random.normal(size=x.shape)], random.normal(size=200)) is None
+
+
+@pytest.mark.parametrize("n_rows", [100, 500, 3000])
+def test_a_skewed_column_with_a_rare_event_has_no_copies(random, n_rows):
+    price, is_event = random.lognormal(3, 1, (n_rows, 1)).round(), random.random(n_rows) < 0.03
+    for y in (is_event, is_event * random.lognormal(3, 0.3, n_rows).round(2)):
+        assert found(price, y) is None
+
+
+def test_columns_that_depend_on_each_other_repeat_without_copies(random):
+    party, trait = random.integers(2, size=(1000, 1)), random.normal(size=(1000, 1))
+    assert found(random.random((1000, 16)) < 0.04 + 0.92 * party, party) is None
+    ratings = (3 + trait + 0.6 * random.normal(size=(1000, 5))).round().clip(1, 5)
+    assert found(ratings, trait + 0.5 * random.normal(size=(1000, 1)) > 0) is None
+
+
+@pytest.mark.parametrize("n_bits", [2, 4, 6])
+@pytest.mark.parametrize("times", [2, 25])
+def test_a_longer_truth_table_has_no_copies(n_bits, times):
+    x = np.tile(np.arange(2**n_bits)[:, None] >> np.arange(n_bits) & 1, (times, 1))
+    assert found(x, x.sum(1) % 2) is None
+
+
+@pytest.mark.parametrize("copied", ["four times and a row", "unevenly", "half"])
+@pytest.mark.parametrize("target", ["classes", "integers", "digits"])
+@pytest.mark.parametrize("kind", ["age and region", "ratings", "grid"])
+def test_copies_of_noise_are_found_in_coarse_columns(random, kind, target, copied):
+    x = {
+        "age and region": np.c_[random.integers(18, 80, 150), one_hot(random.integers(4, size=150))],
+        "ratings": random.integers(1, 6, (150, 4)),
+        "grid": np.indices((15, 10)).reshape(2, -1).T,
+    }[kind]
+    noise = random.normal(size=150)
+    y = {"classes": noise > 0, "integers": (50 + 10 * noise).round(), "digits": noise}[target]
+    counts = {"four times and a row": [5] + [4] * 149, "unevenly": random.integers(1, 7, 150), "half": [1, 2] * 75}
+    source = np.arange(150).repeat(counts[copied])
+    copies = found((x[source] - x.mean(0)) / x.std(0), y[source])
+    assert len(np.unique(np.c_[source, copies.groups], axis=0)) == 150  # no row is parted from its copies
+    assert len(np.unique(np.c_[x, y], axis=0)) <= copies.observations.sum() <= 150
+
+
+def test_a_grid_has_copies_where_only_y_was_rounded(random):
+    x, y = np.indices((10, 10)).reshape(2, -1).T, random.normal(size=100)
+    assert found(np.r_[x, x], np.r_[y, np.float32(y)]).observations.tolist() == [1] * 100 + [0] * 100
 
 
 @pytest.mark.parametrize("by_class", [False, True])
