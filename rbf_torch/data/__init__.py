@@ -15,6 +15,7 @@ from rbf_torch.data._equal_rows import distinct_rows, row_keys, sorted_labels
 from rbf_torch.data._near_rows import equal_labels
 from rbf_torch.data._rows import Outputs, Rows
 from rbf_torch.data._sample import Sample, draw_sample, sample_size
+from rbf_torch.data._shards import gathered_rows, in_order_of, total_rows
 from rbf_torch.data._source import Blocks, Mapped, Source, WithoutCopies
 from rbf_torch.data._splits import Split, hold_out
 
@@ -33,7 +34,9 @@ __all__ = [
     "draw_sample",
     "equal_labels",
     "find_copies",
+    "gathered_rows",
     "hold_out",
+    "in_order_of",
     "is_batch",
     "is_batches",
     "parse_batch",
@@ -43,4 +46,5 @@ __all__ = [
     "sample_size",
     "sorted_labels",
     "tensor_batch",
+    "total_rows",
 ]

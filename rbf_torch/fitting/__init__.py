@@ -2,11 +2,12 @@
 
 from rbf_torch.fitting._candidates import Score
 from rbf_torch.fitting._family import KernelFamily
+from rbf_torch.fitting._interpolate import interpolate
 from rbf_torch.fitting._logistic import LogisticFit, fit_logistic
 from rbf_torch.fitting._options import require_ridge_memory
 from rbf_torch.fitting._refine import Refinement, refine
 from rbf_torch.fitting._ridge import RidgeFit, fit_ridge, left_out_outputs
-from rbf_torch.fitting._row_models import interpolate, nearest_neighbors, neighbor_gamma, uniform_vote
+from rbf_torch.fitting._row_models import nearest_neighbors, neighbor_gamma, uniform_vote
 from rbf_torch.fitting._select import MOST_CENTERS, Selection, fit_network, select
 from rbf_torch.fitting.trust import Calibration, Intervals, Novelty, calibrate, largest_contributions
 

@@ -9,16 +9,16 @@ from torch import Tensor
 
 from rbf_torch.data import Rows
 from rbf_torch.fitting._family import KernelFamily
-from rbf_torch.fitting._iterative import iterative_heads
-from rbf_torch.fitting._options import Options
-from rbf_torch.fitting._shards import Shard
+from rbf_torch.fitting._inputs import Shard
+from rbf_torch.fitting._options import MOST_STEPS, RidgeOptions, solve_if_large
 from rbf_torch.nn import RBFNetwork
-from rbf_torch.solvers import MOST_STEPS, NormalEquations, RidgePath, systems_that_fit
+from rbf_torch.solvers import Alpha, NormalEquations, RidgePath, systems_that_fit
+from rbf_torch.task import Task
 
 _TOL_TO_RANK = 0.02
 _MOST_LEVERAGE, _CLEAR_GAIN = 2.0, 0.85
 
-Outputs = Callable[[Tensor, Rows], Tensor]  # (n, A, out) for each λ, from the activations of some rows
+Predict = Callable[[Tensor, Rows], Tensor]  # (n, A, out) for each λ, from the activations of some rows
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,11 @@ class Score:
 class Validation:
     """Scores every λ for given centres and widths."""
 
-    fitted: Rows
-    held_out: Rows | None  # None means leave-one-out on the fitted rows
-    classify: bool
-    alpha: float | str | Sequence[float] | Tensor
-    units: KernelFamily
+    training: Rows
+    held_out: Rows | None  # None means leave-one-out on the training rows
+    task: Task
+    alpha: Alpha
+    family: KernelFamily
     scatter: float = 0.0  # under leave-one-out of merged rows, the mean square of the targets about their means
 
     def scores(self, centers: Tensor, gammas: Sequence[float]) -> list[Score]:
@@ -59,26 +59,20 @@ class Validation:
 
     def _iterative_scores(self, centers: Tensor, gamma: float) -> list[Score]:
         """Of each λ that conjugate gradients solve for, or none if it is better to solve directly."""
-        rows, options = self.fitted, Options(self.alpha, self.units.penalty, "gcv", tol=_TOL_TO_RANK)
+        rows, options = self.training, RidgeOptions(self.alpha, self.family.penalty, "gcv", tol=_TOL_TO_RANK)
         # A glance at the sizes spares small systems the building of a network.
-        if options.sized(len(centers), rows.y.shape[1], centers.device, len(rows)).prefers_direct():
+        if options.cost(len(centers), rows.y.shape[1], centers.device, len(rows)).prefers_direct():
             return []
-        network = RBFNetwork(self.units.layer(centers, gamma), rows.y.shape[1])
-        job = options.job(network, len(rows))
-        if options.takes_direct(network.layer, job):
-            return []
-        shard, may_fall_back = Shard([(rows.x, rows.y, rows.weights)]), options.may_fall_back(job)
-        products, steps = options.products(network, job), options.most_steps(job, may_fall_back)
+        network = RBFNetwork(self.family.layer(centers, gamma), rows.y.shape[1])
         # The winner is solved more tightly and on more rows, so a λ that takes most of the steps here is out of reach.
-        steps = min(steps, MOST_STEPS // 2)
-        heads = iterative_heads(network, shard, products, job, options.alphas, steps, _TOL_TO_RANK)
-        if may_fall_back and not heads.converged:
+        found = solve_if_large(network, Shard([rows], len(rows)), options, MOST_STEPS // 2)
+        if found is None:
             return []
-        return self._scores(centers, gamma, heads.bias.new_tensor(heads.alphas), _outputs_of(heads.beta, heads.bias))
+        return self._scores(centers, gamma, found.bias.new_tensor(found.alphas), _outputs_of(found.beta, found.bias))
 
     def _direct_scores(self, centers: Tensor, gammas: Sequence[float]) -> list[Score]:
         """One pass over the distances serves all widths, and one factorisation all values of λ."""
-        together = systems_that_fit(len(centers), self.fitted.y.shape[1], centers.device)
+        together = systems_that_fit(len(centers), self.training.y.shape[1], centers.device)
         scores = []
         for start in range(0, len(gammas), together):
             systems = self._summed(centers, gammas[start : start + together])
@@ -88,18 +82,18 @@ class Validation:
 
     def _summed(self, centers: Tensor, gammas: Sequence[float]) -> dict[float, NormalEquations]:
         systems = {gamma: self._equations(centers, gamma) for gamma in gammas}
-        for tile in self.fitted.tiles(max(centers.shape), centers.device):
-            shared = self.units.shared(tile.x, centers)
+        for tile in self.training.tiles(max(centers.shape), centers.device):
+            shared = self.family.shared(tile.x, centers)
             for gamma, equations in systems.items():
-                equations.add(self.units.activations(shared, centers, gamma), tile.y, tile.weights)
+                equations.add(self.family.activations(shared, centers, gamma), tile.y, tile.weights)
         return systems
 
     def _equations(self, centers: Tensor, gamma: float) -> NormalEquations:
-        kernel = self._activations(centers, centers, gamma) if self.units.penalty == "kernel" else None
-        return NormalEquations(len(centers), self.fitted.y.shape[1], centers.device, kernel=kernel)
+        kernel = self._activations(centers, centers, gamma) if self.family.penalty == "kernel" else None
+        return NormalEquations(len(centers), self.training.y.shape[1], centers.device, kernel=kernel)
 
     def _activations(self, x: Tensor, centers: Tensor, gamma: float) -> Tensor:
-        return self.units.activations(self.units.shared(x, centers), centers, gamma)
+        return self.family.activations(self.family.shared(x, centers), centers, gamma)
 
     def _path_scores(self, centers: Tensor, gamma: float, path: RidgePath) -> list[Score]:
         alphas = path.alphas(self.alpha, centers.dtype)
@@ -113,24 +107,24 @@ class Validation:
         # Narrow units that no row is near can win by luck with a huge β, which shows only at their centres.
         z = self._activations(centers[:: 1 + len(centers) // 256], centers, gamma).to(path.z_mean)
         inverse = (path.eigenvalues[:, None] + alphas).reciprocal()
-        leverage = (((z - path.z_mean) @ path.vectors).square_() @ inverse).amax(0) * self.fitted.mean_weight
+        leverage = (((z - path.z_mean) @ path.vectors).square_() @ inverse).amax(0) * self.training.mean_weight
         is_tame = (leverage <= _MOST_LEVERAGE).tolist()
         worth_a_risk = _CLEAR_GAIN * scores[-1].mse
         return [s for s, tame in zip(scores, is_tame, strict=True) if tame or s.mse < worth_a_risk] or scores[-1:]
 
-    def _scores(self, centers: Tensor, gamma: float, alphas: Tensor, outputs: Outputs) -> list[Score]:
-        rows = self.fitted if self.held_out is None else self.held_out
+    def _scores(self, centers: Tensor, gamma: float, alphas: Tensor, outputs: Predict) -> list[Score]:
+        rows = self.training if self.held_out is None else self.held_out
         squares, misses = torch.zeros_like(alphas), torch.zeros_like(alphas)
         for tile in rows.tiles(max(*centers.shape, len(alphas) * rows.y.shape[1] // 4), centers.device):
             predictions = outputs(self._activations(tile.x, centers, gamma), tile)
             y = tile.y.to(alphas.device)[:, None]
-            if self.classify:
+            if self.task.n_classes:
                 misses += tile.total(1 - y[:, 0].gather(1, predictions.argmax(-1)).double())
             squares += tile.total(predictions.sub_(y).square_().mean(-1))
         squares += self.scatter * rows.total_weight
-        columns = torch.stack([misses if self.classify else squares, squares], 1) / rows.total_weight
+        columns = torch.stack([misses if self.task.n_classes else squares, squares], 1) / rows.total_weight
         resolution = 0.0
-        if self.classify and rows.weights is not None:
+        if self.task.n_classes and rows.weights is not None:
             resolution = rows.mean(rows.weights) / rows.total_weight
         return [
             Score(len(centers), gamma, alpha, error, mse, resolution)
@@ -138,5 +132,5 @@ class Validation:
         ]
 
 
-def _outputs_of(beta: Tensor, bias: Tensor) -> Outputs:
+def _outputs_of(beta: Tensor, bias: Tensor) -> Predict:
     return lambda z, _: torch.tensordot(z.to(beta.device).double(), beta, 1).add_(bias)

@@ -1,4 +1,4 @@
-"""The kinds of unit that a search can size: how each gets centres, a starting γ and a layer."""
+"""A basis or similarity whose centres and width are still open: how it gets them, and the layer that it then is."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -9,9 +9,12 @@ from torch import Tensor
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import warn
-from rbf_torch.fitting._streams import activations, in_float64
+from rbf_torch.fitting._inputs import checked_source
+from rbf_torch.fitting._layers import activations, in_float64
+from rbf_torch.fitting._ridge import set_head
 from rbf_torch.nn import RBFNetwork
-from rbf_torch.solvers import LogisticRegression, require_memory
+from rbf_torch.solvers import LogisticRegression, Tile, require_memory
+from rbf_torch.task import Classification
 
 
 @dataclass(frozen=True)
@@ -61,24 +64,20 @@ def fit_logistic(
     tol = checks.as_number("tol", tol)
     head = network.head
     require_memory(head.in_features, head.out_features, head.weight.device)
-    labels = checks.as_class_numbers(y, head.out_features)
-    one_hot = torch.nn.functional.one_hot(labels, max(head.out_features, 2))[:, -head.out_features :]
-    batches, precise = [(x, one_hot.float(), sample_weight)], in_float64(network)
+    targets = Classification(head.out_features).encode(checks.as_class_numbers(y, head.out_features), torch.float32)
+    source, precise = checked_source(network, [(x, targets, sample_weight)]), in_float64(network)
 
-    def tiles() -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
-        for _, tile in activations(precise, batches):
-            yield tile.x, tile.y.double(), tile.weights
+    def tiles() -> Iterator[Tile]:
+        return ((z, rows.y.double(), rows.weights) for rows, z in activations(precise.layer, source))
 
-    def set_head() -> None:
-        head.weight.copy_(solver.beta.mT.to(head.weight.dtype))
-        if head.bias is not None:
-            head.bias.copy_(solver.bias.to(head.bias.dtype))
+    def keep_best() -> None:
+        set_head(network, solver.beta, solver.bias)
         if progress is not None:
             progress(solver.n_iter)
 
     solver = LogisticRegression(tiles, torch.zeros_like(precise.beta), alpha, head.bias is not None)
     with ops.without_autocast(head.weight.device):
-        converged = solver.solve(max_iter, tol, set_head)
+        converged = solver.solve(max_iter, tol, keep_best)
     if not converged:
         warn(f"The logistic head has not converged in {max_iter:,} steps. Raise max_iter, or alpha.")
     return LogisticFit(solver.n_iter, converged)

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from rbf_torch import checks, ops
 from rbf_torch.data import Rows
-from rbf_torch.errors import InputError
-from rbf_torch.fitting._ridge import cross_validated_alpha, fit_ridge, set_head
-from rbf_torch.fitting._streams import in_float64
+from rbf_torch.errors import InputError, collected_warnings
+from rbf_torch.fitting._layers import in_float64
+from rbf_torch.fitting._ridge import fit_ridge, set_head
 from rbf_torch.nn import RBFLayer, RBFNetwork, RowNetwork
 from rbf_torch.solvers import factorize, require_memory
 
@@ -74,7 +74,8 @@ def refine(
     weights = None if sample_weight is None else checks.as_weights(sample_weight, (len(x),))
     rows = Rows(x, checks.as_targets(y, len(x), head.out_features), weights)
     if criterion == "error" and alpha == "auto":
-        alpha = cross_validated_alpha(network, rows)
+        with collected_warnings():  # they would be of the starting layer
+            alpha = fit_ridge(network, x, rows.y, sample_weight=weights, solver="direct").alpha
 
     objective = _Objective(network, rows, alpha, criterion == "evidence")
     losses: list[float] = []
@@ -124,7 +125,8 @@ class _Objective:
         if self._evidence:
             losses += path.log_determinants(alphas) / path.total_weight
         best = int(losses.argmin())
-        set_head(self.network, path, alphas[best])
+        beta, bias = path.solve(alphas[best][None])
+        set_head(self.network, beta[:, 0], bias[0])
 
         # β and λ are at a minimum, so their own change adds nothing to the gradient.
         inverse = path.inverse_matrix(alphas[best]) if self._evidence else None

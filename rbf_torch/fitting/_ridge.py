@@ -1,23 +1,30 @@
 """The closed-form fit of a network's head."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rbf_torch import checks, distributed, ops
-from rbf_torch.data import Rows
+from rbf_torch import distributed, ops
+from rbf_torch.data import Rows, distinct_rows, gathered_rows, in_order_of
 from rbf_torch.errors import warn
-from rbf_torch.fitting._iterative import Heads, iterative_heads
-from rbf_torch.fitting._kernel_penalty import center_kernel, full_kernel_path, kernel_sign
-from rbf_torch.fitting._options import Options
-from rbf_torch.fitting._shards import Shard, require_same
-from rbf_torch.fitting._streams import BehindBackbone, as_batches, in_float64, warn_of_rounding
+from rbf_torch.fitting._inputs import Shard
+from rbf_torch.fitting._layers import (
+    activations,
+    in_float64,
+    is_symmetric,
+    kernel_matrix,
+    kernel_sign,
+    warn_of_rounding,
+)
+from rbf_torch.fitting._options import RidgeOptions, require_same_problem, solve_if_large
 from rbf_torch.nn import RBFLayer, RBFNetwork
-from rbf_torch.solvers import Job, KernelPath, NormalEquations, RidgePath
+from rbf_torch.solvers import Alpha, KernelPath, RidgePath, Tile, factorize
+from rbf_torch.solvers.cg import Solutions
 
+_MOST_ROWS_TO_SEARCH_FOR_COPIES = 50_000
 _ROWS_FOR_A_CENTER = 10
 
 
@@ -32,12 +39,13 @@ class RidgeFit:
     converged: bool = True
 
 
+@torch.no_grad()
 def fit_ridge(
     network: RBFNetwork,
     x: Any,
     y: Tensor | None = None,
     *,
-    alpha: float | str | Sequence[float] | Tensor = "auto",
+    alpha: Alpha = "auto",
     penalty: str = "l2",
     sample_weight: Tensor | None = None,
     cv: str = "auto",
@@ -85,83 +93,170 @@ def fit_ridge(
     >>> (network.predict(x) - x.sin()).abs().max().item() < 0.05
     True
     """
-    options = Options(alpha, penalty, cv, solver, max_iter, tol, fused)
     with distributed.together(group):
-        options.check()
-        batches = as_batches(x, y, sample_weight, for_backbone=backbone is not None)
-        one_shot = isinstance(batches, Iterator)
-        n_rows = checks.count_rows(x) if y is not None or (isinstance(x, list) and not x) else None
-        if backbone is not None:
-            batches = BehindBackbone(backbone, batches, network.layer)
-    require_same(network, options.shared, group)
-    one_shots, counts = zip(*distributed.gathered((one_shot, n_rows), group), strict=True)
-    shard = Shard(batches, group, any(one_shots))
-    with distributed.together(group):
-        job = options.job(network, None if None in counts else sum(counts))
-        # Batches may come from a disk, and nothing tells how many there are.
-        rereading_is_dear = backbone is not None or job.n_rows is None
-        is_direct = options.takes_direct(network.layer, job, shard.one_shot, rereading_is_dear)
-    # Ranks may differ in their free memory.
-    votes, fallbacks = zip(*distributed.gathered((is_direct, options.may_fall_back(job)), group), strict=True)
-
-    with torch.no_grad(), ops.without_autocast(network.head.weight.device):
-        if not all(votes):
-            with distributed.together(group):
-                products = options.products(network, job)
-            steps = options.most_steps(job, all(fallbacks))
-            heads = iterative_heads(
-                network, shard, products, job, options.alphas, steps, options.tolerance(network, job)
-            )
-            if heads.converged or not all(fallbacks):
-                return _iterative_fit(network, heads, group)
-            del heads, products
-        return _direct_fit(network, shard, options, job)
+        options = RidgeOptions(alpha, penalty, cv, solver, max_iter, tol, fused)
+    shard = Shard.of(network, x, y, sample_weight, backbone, group)
+    require_same_problem(network, options, group)
+    with ops.without_autocast(network.head.weight.device):
+        if (solutions := solve_if_large(network, shard, options)) is not None:
+            return _take_best(network, solutions, group)
+        return _fit_directly(network, shard, options)
 
 
-def _direct_fit(network: RBFNetwork, shard: Shard, options: Options, job: Job) -> RidgeFit:
-    head = network.head
+def _fit_directly(network: RBFNetwork, shard: Shard, options: RidgeOptions) -> RidgeFit:
+    """The steps of `solvers.ridge` on the layer's activations, with leave-one-out where it pays."""
+    head, group = network.head, shard.group
     # K's small eigenvalues are divided by, and would be all rounding in float32.
-    solved = in_float64(network) if options.penalty == "kernel" else network
-    path: KernelPath | RidgePath | None = full_kernel_path(solved, network, shard) if job.is_dual else None
+    precise = in_float64(network) if options.penalty == "kernel" else network
+    path: KernelPath | RidgePath | None = None
+    if options.penalty == "kernel" and shard.n_rows == head.in_features:
+        path, probes = _kernel_path(precise, shard, head.weight.dtype), _some_centers(network)
     if path is None:
-        path, probes = factorize(solved, shard, options.penalty)
-    else:
-        probes = _some_centers(network)
-    alphas = path.alphas(options.alpha, head.weight.dtype)
-    fit = _choose_alpha(solved, shard, path, alphas, options.cv)
-    set_head(network, path, fit.alphas.new_tensor(fit.alpha), shard.group)
+        path, probes = _ridge_path(precise, shard.source, options.penalty, group)
 
-    if shard.one_shot and options.cv == "auto" and len(alphas) > 1 and isinstance(path, RidgePath) and _few_rows(path):
+    alphas = path.alphas(options.alpha, head.weight.dtype)
+    if group is not None:
+        alphas = alphas.new_tensor(distributed.gathered(alphas.tolist(), group)[0])
+    cv, errors = _cross_validate(precise, shard, path, alphas, options.cv)
+    errors = distributed.broadcast(errors, group)
+    best = int(errors.argmin())
+    beta, bias = path.solve(alphas[best][None])
+    sign = kernel_sign(network.layer) if isinstance(path, KernelPath) else 1
+    set_head(network, sign * beta[:, 0], bias[0], group)
+
+    fit = RidgeFit(float(alphas[best]), alphas, errors, cv)
+    if options.cv == "auto" and len(alphas) > 1 and not shard.can_reread and _has_few_rows(path):
         warn(
             "With so few rows for each centre, one pass over them may choose too small an alpha. "
             "Pass a list or a DataLoader, which can be read twice."
         )
     spread = float(path.y_squares / (path.total_weight * head.out_features)) ** 0.5
-    best = int(fit.errors.argmin())
-    at_edge = options.alphas is None and best in (0, len(fit.alphas) - 1)
-    _doubts(network, fit, probes, spread, at_edge)
+    _warn_of_poor_head(network, fit, probes, spread, at_edge=options.alphas is None and best in (0, len(alphas) - 1))
     return fit
 
 
-def _iterative_fit(network: RBFNetwork, heads: Heads, group: distributed.Group) -> RidgeFit:
-    best = heads.best
-    write_head(network, heads.beta[:, best], heads.bias[best], group)
-    alphas, errors = heads.bias.new_tensor(heads.alphas), heads.bias.new_tensor(heads.errors)
-    fit = RidgeFit(heads.alphas[best], alphas, errors, "gcv", "cg", heads.n_iter, heads.converged)
-    _doubts(network, fit, _some_centers(network), heads.spread, heads.at_edge)
-    if not fit.converged:
-        warn(
-            f"Conjugate gradients have not converged in {fit.n_iter:,} steps, so the head is only roughly solved, at "
-            f"alpha={fit.alpha:.2g}. Use a larger alpha or gamma, or raise fit_ridge's max_iter."
+def _take_best(network: RBFNetwork, solutions: Solutions, group: distributed.Group) -> RidgeFit:
+    """Of the heads that conjugate gradients found."""
+    best = solutions.best
+    set_head(network, solutions.beta[:, best], solutions.bias[best], group)
+    alphas, errors = solutions.bias.new_tensor(solutions.alphas), solutions.bias.new_tensor(solutions.errors)
+    fit = RidgeFit(solutions.alphas[best], alphas, errors, "gcv", "cg", solutions.n_iter, solutions.converged)
+    _warn_of_poor_head(network, fit, _some_centers(network), solutions.spread, solutions.at_edge)
+    return fit
+
+
+def set_head(network: RBFNetwork, beta: Tensor, bias: Tensor, group: distributed.Group = None) -> None:
+    """Every rank gets the first one's β (M, out) and b (out,)."""
+    head, solution = network.head, distributed.broadcast(torch.cat([beta, bias[None]]), group)
+    distributed.gathered(None, group)  # a sender does not learn that a receiver has died
+    head.weight.copy_(solution[:-1].mT.to(head.weight.dtype))
+    if head.bias is not None:
+        head.bias.copy_(solution[-1].to(head.bias.dtype))
+
+
+@torch.no_grad()
+def left_out_outputs(network: RBFNetwork, rows: Rows, alpha: float, penalty: str) -> Tensor:
+    """The outputs (N, out) at each row, of a ridge head that is fitted on all the others."""
+    path, _ = _ridge_path(network, [rows], penalty, None)
+    alphas, tiles = path.alphas(alpha, network.layer.dtype), activations(network.layer, [rows])
+    return torch.cat([path.leave_one_out(z, tile.y, tile.weights, alphas)[:, 0] for tile, z in tiles])
+
+
+def _ridge_path(
+    network: RBFNetwork, source: Iterable[Rows], penalty: str, group: distributed.Group
+) -> tuple[RidgePath, Tensor]:
+    """The factorised normal equations, and for an `RBFLayer` some inputs from all over the pass to check a head on."""
+    head, layer = network.head, network.layer
+    probes = getattr(layer, "mu", head.weight)[:0]
+
+    def tiles() -> Iterator[Tile]:
+        nonlocal probes
+        for rows, z in activations(layer, source):
+            yield z, rows.y, rows.weights
+            if isinstance(layer, RBFLayer):
+                some = rows.x[:: 1 + len(rows) // 64].to(probes.dtype)
+                probes = torch.cat([probes[:: 1 + len(probes) // 256], some])
+
+    with distributed.together(group):
+        kernel = kernel_matrix(layer) if penalty == "kernel" else None
+    has_bias = head.bias is not None
+    path = factorize(
+        tiles(), layer.n_centers, head.out_features, layer.device, bias=has_bias, kernel=kernel, group=group
+    )
+    return path, probes
+
+
+def _kernel_path(network: RBFNetwork, shard: Shard, stored_dtype: torch.dtype) -> KernelPath | None:
+    """Kernel ridge's square system, for a float64 copy of a network. None unless its centres are the rows, in order.
+
+    Ranks exchange their rows, which may come in any order, and each builds the whole system.
+    """
+    layer, source = network.layer, shard.source
+    if shard.group is not None:
+        rows = gathered_rows(source, shard.group)
+        source = [(in_order_of(layer.mu.to(stored_dtype), rows) or rows) if isinstance(layer, RBFLayer) else rows]
+    with distributed.together(shard.group):
+        tiles, blocks = zip(*activations(layer, source), strict=True)
+        if isinstance(layer, RBFLayer):
+            if not torch.equal(torch.cat([tile.x for tile in tiles]).to(stored_dtype), layer.mu.to(stored_dtype)):
+                return None
+            kernel = kernel_matrix(layer).mul_(kernel_sign(layer))
+        elif not is_symmetric(kernel := torch.cat(blocks)):
+            return None
+        del blocks
+        weights = None if tiles[0].weights is None else torch.cat([tile.weights for tile in tiles]).double()
+        return KernelPath(
+            kernel, torch.cat([tile.y for tile in tiles]).double(), weights, network.head.bias is not None
         )
-    return fit
+
+
+def _cross_validate(
+    network: RBFNetwork, shard: Shard, path: RidgePath | KernelPath, alphas: Tensor, cv: str
+) -> tuple[str, Tensor]:
+    """The kind of cross-validation that "auto" comes to, and the mean squared error at each λ."""
+    if isinstance(path, KernelPath):
+        return "loo", path.leave_one_out_errors(alphas)
+    source, n_centers = shard.source, network.layer.n_centers
+    if cv == "auto":
+        is_cheap = path.effective_rows * n_centers**2 <= 2**30
+        cv = "loo" if shard.can_reread and (_has_few_rows(path) or is_cheap) else "gcv"
+        if len(alphas) > 1 and shard.is_one_batch and isinstance(network.layer, RBFLayer):
+            # Among many distinct rows, copies cannot make a head learn noise, and a second pass would be dear.
+            (rows,), most_distinct = source, None if cv == "loo" else _ROWS_FOR_A_CENTER * n_centers
+            if (merged := _with_copies_merged(rows, most_distinct)) is not None:
+                cv, source = "loo", [merged]  # or each copy would vouch for the others
+    if cv == "gcv":
+        return cv, path.generalized_errors(alphas)
+    totals = torch.zeros_like(alphas)
+    with distributed.together(shard.group):
+        for rows, z in activations(network.layer, source, len(alphas) * network.head.out_features):
+            outputs = path.leave_one_out(z, rows.y, rows.weights, alphas)
+            totals += rows.total((outputs - rows.y.to(alphas.device)[:, None]).square_().mean(-1))
+    return cv, distributed.summed(totals, shard.group) / path.total_weight
+
+
+def _has_few_rows(path: RidgePath | KernelPath) -> bool:
+    """With many rows for each centre, leverages are small and the two kinds of cross-validation agree."""
+    return isinstance(path, RidgePath) and path.effective_rows < _ROWS_FOR_A_CENTER * len(path.eigenvalues)
+
+
+def _with_copies_merged(rows: Rows, most_distinct: int | None) -> Rows | None:
+    """A weighted row for each group of copies, which gives the same head. None if there are none, or too many rows."""
+    if len(rows) > _MOST_ROWS_TO_SEARCH_FOR_COPIES:
+        return None
+    if most_distinct and len(distinct_rows(rows.x, most_distinct)) == most_distinct:
+        return None
+    weights = None if rows.weights is None else rows.weights.to(rows.x.device)
+    rows = Rows(rows.x, rows.y.to(rows.x.device), weights)
+    rows = (rows if weights is None else rows[weights > 0]).grouped(drop_copies=False)
+    return None if rows.groups is None else rows.merged()
 
 
 def _some_centers(network: RBFNetwork) -> Tensor:
     return getattr(network.layer, "mu", network.head.weight[:0])[:: 1 + network.head.in_features // 256]
 
 
-def _doubts(network: RBFNetwork, fit: RidgeFit, probes: Tensor, spread: float, at_edge: bool) -> None:
+def _warn_of_poor_head(network: RBFNetwork, fit: RidgeFit, probes: Tensor, spread: float, at_edge: bool) -> None:
     cures = "Use float64 (network.double(), then fit again), a smaller gamma or a larger alpha."
     warn_of_rounding(network, probes, spread, cures)
     if at_edge and spread > 0:
@@ -172,96 +267,8 @@ def _doubts(network: RBFNetwork, fit: RidgeFit, probes: Tensor, spread: float, a
             else "The activations explain next to nothing of y: try another gamma, and scale the columns of x."
         )
         warn(f"The best alpha, {fit.alpha:.2g}, lies at the edge of the path. {advice}")
-
-
-@torch.no_grad()
-def cross_validated_alpha(network: RBFNetwork, rows: Rows) -> float:
-    """The λ that `fit_ridge` would choose. It leaves the head as it is, and does not warn."""
-    shard = Shard([(rows.x, rows.y, rows.weights)])
-    with ops.without_autocast(network.head.weight.device):
-        path, _ = factorize(network, shard)
-        return _choose_alpha(network, shard, path, path.alphas("auto", network.head.weight.dtype)).alpha
-
-
-@torch.no_grad()
-def left_out_outputs(network: RBFNetwork, rows: Rows, alpha: float, penalty: str) -> Tensor:
-    """The outputs (N, out) at each row, of a ridge head that is fitted on all the others."""
-    shard = Shard([(rows.x, rows.y, rows.weights)])
-    path, _ = factorize(network, shard, penalty)
-    alphas = path.alphas(alpha, network.layer.dtype)
-    tiles = shard.activations(network)
-    return torch.cat([path.leave_one_out(tile.x, tile.y, tile.weights, alphas)[:, 0] for _, tile in tiles])
-
-
-def set_head(network: RBFNetwork, path: RidgePath | KernelPath, alpha: Tensor, group: distributed.Group = None) -> None:
-    beta, bias = path.solve(alpha[None])
-    if isinstance(path, KernelPath):
-        beta = beta * kernel_sign(network.layer)
-    write_head(network, beta[:, 0], bias[0], group)
-
-
-def write_head(network: RBFNetwork, beta: Tensor, bias: Tensor, group: distributed.Group = None) -> None:
-    """Every rank gets the first one's β (M, out) and b (out,)."""
-    head, solution = network.head, distributed.broadcast(torch.cat([beta, bias[None]]), group)
-    distributed.gathered(None, group)  # a sender does not learn that a receiver has died
-    head.weight.copy_(solution[:-1].mT.to(head.weight.dtype))
-    if head.bias is not None:
-        head.bias.copy_(solution[-1].to(head.bias.dtype))
-
-
-def _choose_alpha(
-    network: RBFNetwork, shard: Shard, path: RidgePath | KernelPath, alphas: Tensor, cv: str = "auto"
-) -> RidgeFit:
-    if shard.group is not None:
-        alphas = alphas.new_tensor(distributed.gathered(alphas.tolist(), shard.group)[0])
-    if isinstance(path, KernelPath):
-        cv, errors = "loo", path.leave_one_out_errors(alphas)
-    else:
-        if cv == "auto":
-            cv = _choose_cv(path, shard.one_shot)
-            # Among many distinct rows, copies cannot make a head learn noise, and a second pass would be dear.
-            most = None if cv == "loo" else _ROWS_FOR_A_CENTER * len(path.eigenvalues)
-            if len(alphas) > 1 and (merged := shard.with_copies_merged(network, most)) is not shard:
-                cv, shard = "loo", merged  # or each copy would vouch for the others
-        errors = _errors(network, shard, path, alphas, cv)
-    errors = distributed.broadcast(errors, shard.group)
-    return RidgeFit(float(alphas[errors.argmin()]), alphas, errors, cv)
-
-
-def _choose_cv(path: RidgePath, one_shot: bool) -> str:
-    cheap = path.effective_rows * len(path.eigenvalues) ** 2 <= 2**30
-    return "loo" if (_few_rows(path) or cheap) and not one_shot else "gcv"
-
-
-def _few_rows(path: RidgePath) -> bool:
-    """With many rows for each centre, leverages are small and the two kinds of cross-validation agree."""
-    return path.effective_rows < _ROWS_FOR_A_CENTER * len(path.eigenvalues)
-
-
-def factorize(network: RBFNetwork, shard: Shard, penalty: str = "l2") -> tuple[RidgePath, Tensor]:
-    """The factorised system, and for an `RBFLayer` some rows from all over the data to check the result on."""
-    head, layer = network.head, network.layer
-    with distributed.together(shard.group):
-        kernel = center_kernel(layer) if penalty == "kernel" else None
-    equations = NormalEquations(
-        head.in_features, head.out_features, layer.device, bias=head.bias is not None, kernel=kernel, group=shard.group
-    )
-    probes = getattr(layer, "mu", head.weight)[:0]
-    with distributed.together(shard.group):
-        for x, tile in shard.activations(network):
-            equations.add(tile.x, tile.y, tile.weights)
-            if isinstance(layer, RBFLayer):
-                probes = torch.cat([probes[:: 1 + len(probes) // 256], x[:: 1 + len(x) // 64].to(probes.dtype)])
-    shard.total_rows()
-    return equations.factorize(), probes
-
-
-def _errors(network: RBFNetwork, shard: Shard, path: RidgePath, alphas: Tensor, cv: str) -> Tensor:
-    if cv == "gcv":
-        return path.generalized_errors(alphas)
-    totals = torch.zeros_like(alphas)
-    with distributed.together(shard.group):
-        for _, tile in shard.activations(network, len(alphas) * network.head.out_features):
-            predictions = path.leave_one_out(tile.x, tile.y, tile.weights, alphas)
-            totals += tile.total((predictions - tile.y.to(alphas.device)[:, None]).square_().mean(-1))
-    return distributed.summed(totals, shard.group) / path.total_weight
+    if not fit.converged:
+        warn(
+            f"Conjugate gradients have not converged in {fit.n_iter:,} steps, so the head is only roughly solved, at "
+            f"alpha={fit.alpha:.2g}. Use a larger alpha or gamma, or raise fit_ridge's max_iter."
+        )

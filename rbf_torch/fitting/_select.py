@@ -12,12 +12,13 @@ from rbf_torch import checks, ops
 from rbf_torch.data import Rows, distinct_rows
 from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting._candidates import Score, Validation
-from rbf_torch.fitting._checked_rows import checked_rows
 from rbf_torch.fitting._family import KernelFamily
+from rbf_torch.fitting._inputs import checked_rows
 from rbf_torch.fitting._options import LOOSE_TOL, require_ridge_memory
 from rbf_torch.fitting._ridge import RidgeFit, fit_ridge
 from rbf_torch.nn import RBFNetwork
-from rbf_torch.solvers import Job
+from rbf_torch.solvers import Alpha, RidgeCost
+from rbf_torch.task import Task
 
 MOST_CENTERS = 2048  # in a search with no `n_centers`
 _LEAVE_ONE_OUT_ROWS = 5_000
@@ -26,7 +27,7 @@ _MOST_SEARCH_ROWS = 50_000
 # Past here the last digits take most of the steps, and change the squared error by a share of 1e-4.
 _MOST_CENTERS_TO_SOLVE_CLOSELY, _TOL_OF_SLOW_SOLVES = 8192, 0.01
 _CHEAP_CENTERS = 256  # up to here a wide range of γ costs little
-_GAMMA_DOUBLINGS = range(-8, 25)  # how far the search may walk from the starting γ
+_GAMMA_DOUBLINGS = range(-8, 25)  # how far the search may go from the starting γ
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def select(
     *,
     n_centers: int | str | Sequence[int | str] | None = None,
     gamma: float | Sequence[float] | Tensor | None = None,
-    alpha: float | str | Sequence[float] | Tensor = "auto",
+    alpha: Alpha = "auto",
     task: str = "regression",
     basis: str | Callable[[Tensor], Tensor] = "gaussian",
     similarity: str | None = None,
@@ -82,7 +83,7 @@ def select(
             float64 under the kernel penalty.
         y: Targets (N,) or (N, out). For classification, labels (N,) or one-hot rows (N, classes).
         n_centers: Values of M, where "all" means every row. None doubles M while that helps.
-        gamma: Values of γ. None walks in factors of 2 from 1 / (sum of the columns' variances).
+        gamma: Values of γ. None searches in factors of 2 from 1 / (sum of the columns' variances).
         alpha: Values of λ, or "auto" for a wide path.
         task: "regression" or "classification".
         basis, penalty: As in `RBFLayer` and `fit_ridge`.
@@ -100,16 +101,17 @@ def select(
     >>> chosen.n_centers, chosen.gamma, chosen.alpha, len(chosen.scores)
     (16, 1.0, 1e-06, 8)
     """
-    units = KernelFamily(basis, similarity, penalty)
+    family = KernelFamily(basis, similarity, penalty)
     checks.require_alpha(alpha)
     if gamma is not None:
         checks.require_gamma(gamma)
-    if units.takes_strings and not isinstance(x, Tensor):
+    if family.takes_strings and not isinstance(x, Tensor):
         x = ops.code_points(checks.as_items("x", x)).double()
     rows, classes = checked_rows(x, y, task, sample_weight, copies)
+    kind = Task.named(task, rows.y.shape[1])
     if copies is None:
         asks_for_all = isinstance(n_centers, Sequence) and "all" in n_centers
-        rows = rows.grouped(drop_copies=isinstance(alpha, str) and not asks_for_all, exact=units.takes_strings)
+        rows = rows.grouped(drop_copies=isinstance(alpha, str) and not asks_for_all, exact=family.takes_strings)
     if penalty == "kernel":  # K's small eigenvalues would be all rounding in float32
         rows = rows.with_x(rows.x.to(ops.wide_dtype(rows.x.device)))
     if rows.n_groups < 2:
@@ -119,20 +121,19 @@ def select(
     sizes = _sizes(n_centers, max_centers, rows, alpha, penalty)
 
     with torch.no_grad(), ops.without_autocast(rows.x.device):
-        classify = classes is not None
-        fitted, held_out = _split(rows, classify, sizes, penalty, generator)
-        merged = fitted.merged()
-        scatter = 0.0 if held_out is not None or merged is fitted else _variance(fitted) - _variance(merged)
-        validation = Validation(merged, held_out, classify, alpha, units, max(scatter, 0.0))
-        start = units.starting_gamma(fitted)
-        if gamma is None and not units.has_width:
+        training, held_out = _split(rows, kind, sizes, penalty, generator)
+        merged = training.merged()
+        scatter = 0.0 if held_out is not None or merged is training else _variance(training) - _variance(merged)
+        validation = Validation(merged, held_out, kind, alpha, family, max(scatter, 0.0))
+        start = family.starting_gamma(training)
+        if gamma is None and not family.has_width:
             gamma = start
         scores: list[Score] = []
         winners: list[tuple[Score, int | str, Tensor]] = []
         for size in sizes:
-            centers = units.centers(fitted, size, generator)
+            centers = family.centers(training, size, generator)
             if gamma is None:
-                tried = _walk_gamma(validation, centers, start, winners[-1][0].gamma if winners else None)
+                tried = _search_gamma(validation, centers, start, winners[-1][0].gamma if winners else None)
             else:
                 gammas = checks.as_numbers("gamma", gamma).unique().tolist()
                 tried = validation.scores(centers, gammas)
@@ -144,7 +145,7 @@ def select(
                 break
 
     best, size, centers = min(winners, key=lambda winner: winner[0].rank)
-    network, fit = fit_network(rows, size, best.gamma, best.alpha, units, start=centers, generator=generator)
+    network, fit = fit_network(rows, size, best.gamma, best.alpha, family, start=centers, generator=generator)
     return Selection(network, best, scores, classes, fit.solver)
 
 
@@ -153,18 +154,18 @@ def fit_network(
     n_centers: int | str,
     gamma: float,
     alpha: float,
-    units: KernelFamily,
+    family: KernelFamily,
     *,
     start: Tensor | None = None,
     generator: torch.Generator | None = None,
 ) -> tuple[RBFNetwork, RidgeFit]:
     """A network with settled M, γ and λ. k-means goes on from `start` if that has M centres."""
-    layer = units.layer(units.centers(rows, n_centers, generator, start), gamma)
+    layer = family.layer(family.centers(rows, n_centers, generator, start), gamma)
     network = RBFNetwork(layer, rows.y.shape[1])
-    is_slow = units.penalty == "l2" and layer.n_centers > _MOST_CENTERS_TO_SOLVE_CLOSELY
+    is_slow = family.penalty == "l2" and layer.n_centers > _MOST_CENTERS_TO_SOLVE_CLOSELY
     tol = _TOL_OF_SLOW_SOLVES if is_slow else LOOSE_TOL
     fit = fit_ridge(
-        network, rows.x, rows.y, alpha=alpha, penalty=units.penalty, sample_weight=rows.weights, cv="gcv", tol=tol
+        network, rows.x, rows.y, alpha=alpha, penalty=family.penalty, sample_weight=rows.weights, cv="gcv", tol=tol
     )
     return network, fit
 
@@ -195,19 +196,21 @@ def _sizes(n_centers: Any, max_centers: int, rows: Rows, alpha: Any, penalty: st
 
 
 def _split(
-    rows: Rows, classify: bool, sizes: list[int | str], penalty: str, generator: torch.Generator | None
+    rows: Rows, task: Task, sizes: list[int | str], penalty: str, generator: torch.Generator | None
 ) -> tuple[Rows, Rows | None]:
     largest = sizes[-1] if isinstance(sizes[-1], int) else len(rows)
     # Only the direct solve can leave one out.
     if (
         rows.n_groups <= _LEAVE_ONE_OUT_ROWS
-        and Job(largest, rows.y.shape[1], rows.x.device, None, penalty).fits_directly()
+        and RidgeCost(largest, rows.y.shape[1], rows.x.device, None, penalty).fits_directly()
     ):
         return rows, None
-    fitted, held_out = rows.split(min(max(rows.n_groups // 5, 1), _MOST_VALIDATION_ROWS), classify, generator)
+    training, held_out = rows.split(
+        min(max(rows.n_groups // 5, 1), _MOST_VALIDATION_ROWS), bool(task.n_classes), generator
+    )
     if isinstance(sizes[-1], int):
-        fitted = fitted[: max(_MOST_SEARCH_ROWS, 10 * sizes[-1])]
-    return fitted, held_out
+        training = training[: max(_MOST_SEARCH_ROWS, 10 * sizes[-1])]
+    return training, held_out
 
 
 def _variance(rows: Rows) -> float:
@@ -215,7 +218,7 @@ def _variance(rows: Rows) -> float:
     return rows.mean((y - rows.total(y) / rows.total_weight).square())
 
 
-def _walk_gamma(validation: Validation, centers: Tensor, start: float, previous: float | None) -> list[Score]:
+def _search_gamma(validation: Validation, centers: Tensor, start: float, previous: float | None) -> list[Score]:
     """Score widths around the last best one, and go on outwards while the best is the outermost."""
     middle = start if previous is None else previous
     gammas = [middle / 2, middle, middle * 2]

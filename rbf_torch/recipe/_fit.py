@@ -24,7 +24,7 @@ from rbf_torch.recipe._plans import Fitted, Plan, Ridge
 from rbf_torch.recipe._result import Copies, Fit, Interrupted
 from rbf_torch.recipe._search import Search, Trial, outputs_at
 from rbf_torch.recipe._settings import Settings
-from rbf_torch.solvers import Job
+from rbf_torch.solvers import RidgeCost
 from rbf_torch.task import Task
 
 _FEWEST_ROWS_TO_HOLD_OUT = 10
@@ -144,7 +144,9 @@ class _ModelSelection:
     def _best_ridge(self) -> Fit:
         """Ridge needs no trials, since `select` validates by itself."""
         plan, network = self._select_ridge(self.training)
-        job = Job(network.layer.n_centers, self.task.out_features, self.rows.x.device, penalty=plan.family.penalty)
+        job = RidgeCost(
+            network.layer.n_centers, self.task.out_features, self.rows.x.device, penalty=plan.family.penalty
+        )
         left_out = None
         if self.task.n_classes and len(self.held_out) < _ENOUGH_ROWS_TO_CALIBRATE and job.fits_directly():
             outputs = left_out_outputs(network, self.training.merged(), plan.alpha, plan.family.penalty)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, distributed, ops
+from rbf_torch.data import total_rows
 from rbf_torch.errors import InputError
 
 _ROWS_IN_A_MESSAGE = 64
@@ -27,6 +28,7 @@ class Covariance:
         self._device, self._center = device, center
         self._gram = ops.Gram(width + 1, device)  # a last column of ones picks up Σw·a and Σw
         self._shift: Tensor | None = None
+        self._n_rows = 0
         self._squared_weights = torch.zeros((), dtype=torch.float64, device=device)
 
     def add(self, blocks: Sequence[Tensor], weights: Tensor | None) -> None:
@@ -43,10 +45,12 @@ class Covariance:
         if weights is not None:
             rows *= weights.sqrt()[:, None]
         self._squared_weights += len(rows) if weights is None else weights.square().sum()
+        self._n_rows += len(rows)
         self._gram.add(rows)
 
     def sums(self, group: distributed.Group) -> Sums:
         """Of the rows that were added, on all ranks of the group."""
+        total_rows(self._n_rows, group)
         gram = self._gram.matrix()
         if group is not None:
             self._sum_over_ranks(gram, group)

@@ -3,7 +3,15 @@
 import torch
 from torch import Tensor
 
+from rbf_torch.errors import InputError
 from rbf_torch.solvers._alphas import Alpha, alpha_path, given_alphas, shifted_inverse
+
+
+def asymmetry_error() -> InputError:
+    return InputError(
+        "penalty='kernel' needs a symmetric similarity, which widths for each centre or normalize=True "
+        "do not give. Use widths='shared' or 'feature', or penalty='l2'."
+    )
 
 
 class KernelPath:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rbf_torch import checks, distributed, ops
 from rbf_torch.solvers._alphas import Alpha, alpha_path, given_alphas, shifted_inverse
-from rbf_torch.solvers._budget import require_memory
+from rbf_torch.solvers._cost import require_memory
 from rbf_torch.solvers._covariance import Covariance
 
 Tile = tuple[Tensor, Tensor, Tensor | None]  # of some rows: features (n, M), targets (n, out) and weights (n,)

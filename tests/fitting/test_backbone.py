@@ -51,7 +51,7 @@ def test_class_numbers_behind_a_backbone_match_scikit_learn(device, kind, source
 
 @pytest.mark.parametrize(("most_kept", "passes"), [(1200, 1), (1199, 2)])
 def test_leave_one_out_runs_the_backbone_again_only_for_many_features(monkeypatch, most_kept, passes):
-    monkeypatch.setattr("rbf_torch.fitting._streams._MOST_KEPT_FEATURES", most_kept)
+    monkeypatch.setattr("rbf_torch.fitting._inputs._MOST_KEPT_FEATURES", most_kept)
     backbone, network, x, z = problem()
     y, alphas, sizes = torch.randn(300, 3).double(), [0.01, 1.0], []
     backbone.register_forward_hook(lambda module, args, features: sizes.append(len(features)))

@@ -22,21 +22,21 @@ WEIGHTS = (3 * torch.rand(600, dtype=torch.float64, generator=seeded(2))).index_
 @pytest.fixture(params=["square", "low rank"])
 def preconditioner(request, monkeypatch):
     if request.param == "low rank":
-        monkeypatch.setattr("rbf_torch.solvers._budget._MOST_CENTERS_FOR_SQUARES", 0)
+        monkeypatch.setattr("rbf_torch.solvers.cg._memory._MOST_CENTERS_FOR_SQUARES", 0)
 
 
 @pytest.fixture
 def little_memory(monkeypatch):
     """Too little for a direct solve with 400 centres, and enough for conjugate gradients."""
     monkeypatch.setattr("rbf_torch.memory.free_memory", lambda device: 4_600_000)
-    monkeypatch.setattr("rbf_torch.solvers._budget._WORKSPACE", 0)
-    monkeypatch.setattr("rbf_torch.solvers._directions._MOST_DIRECTIONS", 12)
+    monkeypatch.setattr("rbf_torch.solvers.cg._memory._WORKSPACE", 0)
+    monkeypatch.setattr("rbf_torch.solvers.cg._directions._MOST_DIRECTIONS", 12)
 
 
 @pytest.fixture
 def early_switch(monkeypatch):
-    monkeypatch.setattr("rbf_torch.solvers._budget._ALWAYS_DIRECT", 100)
-    monkeypatch.setattr("rbf_torch.solvers._budget._USUAL_STEPS", 0)
+    monkeypatch.setattr("rbf_torch.solvers._cost._ALWAYS_DIRECT", 100)
+    monkeypatch.setattr("rbf_torch.solvers._cost._USUAL_STEPS", 0)
 
 
 def network_of(centers=X[::3], n_outputs=2, bias=True, gamma=0.5, **options):
@@ -88,7 +88,7 @@ def test_kernel_ridge_matches_scikit_learn_with_rows_in_any_order(device, dtype)
     ("bias", "weights"), [(True, WEIGHTS + 0.1), (False, None), (True, WEIGHTS)], ids=["both", "neither", "zeros"]
 )
 def test_every_row_as_a_centre_is_solved_under_the_plain_penalty(monkeypatch, dtype, bias, weights):
-    monkeypatch.setattr("rbf_torch.solvers._budget._MOST_CENTERS_FOR_SQUARES", 0)
+    monkeypatch.setattr("rbf_torch.solvers.cg._memory._MOST_CENTERS_FOR_SQUARES", 0)
     network = network_of(X.flip(0), bias=bias)
     expected = solved(array(oracles.activations(network.layer, X)), np.eye(600), 0.01, weights, bias)
     assert rbf.fit_ridge(network.to(dtype), X.to(dtype), Y, alpha=0.01, sample_weight=weights, solver="cg").converged
@@ -165,14 +165,14 @@ def test_the_default_follows_the_size_and_what_is_asked_for(early_switch, monkey
     def solver(centers=X[::3], data=(X, Y), alpha=1.0, **options):
         return rbf.fit_ridge(network_of(centers), *data, alpha=alpha, **options).solver
 
-    monkeypatch.setattr("rbf_torch.solvers.Job.steps_in_direct_time", lambda job: 200)
+    monkeypatch.setattr("rbf_torch.solvers.RidgeCost.steps_in_direct_time", lambda job: 200)
     assert solver() == "cg"
     others = [solver(X[::6]), solver(cv="loo"), solver(alpha=[0.0, 1.0]), solver(data=[[(X, Y)]]), solver(alpha="auto")]
     assert others == ["direct"] * 5
 
 
 def test_slow_convergence_falls_back_on_the_direct_solve(early_switch, monkeypatch):
-    monkeypatch.setattr("rbf_torch.solvers.Job.steps_in_direct_time", lambda job: 2)
+    monkeypatch.setattr("rbf_torch.solvers.RidgeCost.steps_in_direct_time", lambda job: 2)
     network = network_of()
     assert rbf.fit_ridge(network, X, Y, alpha=0.1).solver == "direct"
     assert_fitted(network, solved(array(oracles.activations(network.layer, X)), np.eye(200), 0.1), atol=1e-8)

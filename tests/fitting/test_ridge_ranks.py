@@ -16,7 +16,7 @@ from oracles import array, seeded
 from torch.testing import assert_close
 
 import rbf_torch as rbf
-from rbf_torch.solvers import _budget
+from rbf_torch.solvers.cg import _memory
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +58,7 @@ def network_of(step=6, bias=True, gamma=0.5):
     return rbf.RBFNetwork(rbf.RBFLayer.from_centers(X[::step], gamma=gamma), 2, bias=bias)
 
 
-@mock.patch.object(_budget, "_MOST_CENTERS_FOR_SQUARES", 100)  # so that all rows get the low-rank preconditioner
+@mock.patch.object(_memory, "_MOST_CENTERS_FOR_SQUARES", 100)  # so that all rows get the low-rank preconditioner
 def fitted(cut, group, step=6, bias=True, weighted=True, batch_size=None, strings=False, **options):
     network, x = network_of(step, bias), WORDS if strings else X
     if strings:

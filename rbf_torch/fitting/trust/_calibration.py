@@ -74,8 +74,8 @@ def calibrate(outputs: Tensor, y: Tensor, *, sample_weight: Tensor | None = None
         outputs, labels, shares = outputs[weights > 0], labels[weights > 0], weights[weights > 0] / weights.sum()
         n_rows = 1 / float(shares.square().sum())  # as many even rows would hold as much evidence
     # One more row of no class in particular, or else rows that are all right would ask for certainty.
-    doubt = 1 / (n_rows + 1)
-    targets = torch.nn.functional.one_hot(labels, n_classes).double() * (1 - doubt) + doubt / n_classes
+    smoothing = 1 / (n_rows + 1)
+    targets = torch.nn.functional.one_hot(labels, n_classes).double() * (1 - smoothing) + smoothing / n_classes
     terms = _terms(outputs)
     terms -= terms.mean(1, keepdim=True)
     # A median, since a few wild outputs would otherwise set the scale.

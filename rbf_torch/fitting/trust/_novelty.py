@@ -60,7 +60,7 @@ class Novelty:
         rows = Rows(x[chosen].cpu(), targets[chosen.to(targets.device)].cpu())
         sample = rows.grouped(drop_copies=False, exact=similarity is not None).one_of_each().x
         placing, judging = sample[::2], sample[1::2]
-        landmarks = KernelFamily(similarity=similarity).centers(Rows(placing, placing), _LANDMARKS, generator).float()
+        landmarks = KernelFamily(similarity=similarity).centers(Rows.unlabelled(placing), _LANDMARKS, generator).float()
         radius = float(cls(landmarks, 1.0, similarity)(judging).quantile(_SHARE_INSIDE))
         # The farthest of a few rows is nearer than the next one is likely to be.
         return cls(landmarks, max(radius * (1 + 4 / len(judging)), _LEAST_RADIUS), similarity)
@@ -71,8 +71,8 @@ class Novelty:
         x = checks.as_floats("x", x)
         if x.ndim != 2 or (self.similarity is None and x.shape[1] != self.landmarks.shape[1]):
             raise InputError(f"x must have shape (rows, {self.landmarks.shape[1]}), not {tuple(x.shape)}. Reshape it.")
-        units, landmarks = KernelFamily(similarity=self.similarity), self.landmarks.double()
+        family, landmarks = KernelFamily(similarity=self.similarity), self.landmarks.double()
         nearest = landmarks.new_empty(len(x))
         for tile in ops.row_tiles(len(x), max(landmarks.shape), landmarks.device):
-            nearest[tile] = units.shared(x[tile].cpu().double(), landmarks).amin(1)
+            nearest[tile] = family.shared(x[tile].cpu().double(), landmarks).amin(1)
         return (nearest if self.similarity else nearest.sqrt_()).div_(self.radius)

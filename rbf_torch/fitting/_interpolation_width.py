@@ -24,12 +24,16 @@ _EPS = torch.finfo(torch.float64).eps
 
 @dataclass(frozen=True)
 class Solution:
+    """A search for γ measures the miss and the errors, and a solve at a given γ the condition and the residual."""
+
     gamma: float
     beta: Tensor  # (N, out)
     tail: Tensor  # (terms, out)
-    miss: float  # the largest at a row, over the targets' spread
-    error: float  # the mean at rows that are left out, likewise
+    miss: float = 0.0  # the largest at a row, over the targets' spread
+    error: float = 0.0  # the mean at rows that are left out, likewise
     least_error: float = math.inf  # of all systems that were tried, whether or not they pass through the rows
+    condition: float = 1.0
+    residual: float = 0.0  # the largest at a row
 
 
 @dataclass(frozen=True)

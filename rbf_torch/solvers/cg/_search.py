@@ -1,4 +1,4 @@
-"""Ridge by preconditioned conjugate gradients, with λ chosen on the way by generalised cross-validation.
+"""The choice of λ by generalised cross-validation, on the way to the solution.
 
 The leverages that this needs come from targets of pure noise, which are fitted beside the real ones:
 the share of them that a fit explains is its mean leverage (Girard's estimate).
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rbf_torch.solvers._alphas import shows_rounding
-from rbf_torch.solvers._stepping import Solver
+from rbf_torch.solvers.cg._iterations import Solver
 
 _STEPS_PER_DECADE = 2
 _LONGEST_JUMP = 2 * _STEPS_PER_DECADE
@@ -20,43 +20,37 @@ _LEAST_GAIN = 0.002  # of the error, for which a smaller λ is worth its steps
 
 
 @dataclass(frozen=True)
-class IterativePath:
-    alphas: Tensor  # (A,) ascending
-    errors: Tensor  # (A,) estimates of generalised cross-validation
+class Path:
+    alphas: list[float]  # ascending
+    errors: list[float]  # estimates of generalised cross-validation
     solutions: Tensor  # (A, out, M). That of the least error is the one which meets `tol`
-    n_iter: int
     converged: bool
     at_edge: bool  # the search would have gone on past the end of its range
 
 
-def solve_iteratively(
-    solver: Solver, alphas: list[float] | None, dtype: torch.dtype, max_iter: int, tol: float
-) -> IterativePath:
+def solve_path(solver: Solver, alphas: list[float] | None, dtype: torch.dtype, max_iter: int, tol: float) -> Path:
     """Score the given positive λ, or search for one that a model in this dtype can carry, and solve for the best.
 
     It has converged when its estimate of the objective's excess over the least is under tol² times the objective.
     """
-    system = solver.system
     if alphas is not None and len(alphas) == 1:
         solver.limit = max_iter
         converged = solver.finish(alphas[0], tol)
-        only, error = system.moments.new_tensor([alphas, [solver.error(alphas[0])]])
-        return IterativePath(only, error, solver.solution(alphas[0])[None], solver.n_iter, converged, at_edge=False)
+        return Path(alphas, [solver.error(alphas[0])], solver.solution(alphas[0])[None], converged, at_edge=False)
     while True:
         solver.limit = solver.n_iter + math.ceil((max_iter - solver.n_iter) * 3 / 4)
         search = _Search(solver, dtype)
-        at_edge = search.walk() if alphas is None else search.score_all(alphas)
-        solver.limit, was_rough = max_iter, solver.is_rough
+        at_edge = search.descend() if alphas is None else search.score_all(alphas)
+        solver.limit, was_in_float32 = max_iter, solver.in_float32
         converged = solver.finish(search.best, tol)
-        if not (was_rough and solver.was_misled) or solver.n_iter >= max_iter:
+        if not (was_in_float32 and solver.was_misled) or solver.n_iter >= max_iter:
             break
     tried = sorted(search.errors)
     solutions = {**search.solutions, search.best: solver.solution(search.best)}
-    return IterativePath(
-        alphas=system.moments.new_tensor(tried),
-        errors=system.moments.new_tensor([search.errors[alpha] for alpha in tried]),
+    return Path(
+        alphas=tried,
+        errors=[search.errors[alpha] for alpha in tried],
         solutions=torch.stack([solutions[alpha] for alpha in tried]),
-        n_iter=solver.n_iter,
         converged=converged and search.is_complete,
         at_edge=at_edge,
     )
@@ -81,7 +75,7 @@ class _Search:
                 break
         return False
 
-    def walk(self) -> bool:
+    def descend(self) -> bool:
         """Jump to where the directions so far promise the least error, until both neighbours are worse.
 
         Returns whether it ended at an edge of the range.
