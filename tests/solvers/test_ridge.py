@@ -17,7 +17,7 @@ def problem():
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("tile_elements", [1, 2**21])
 def test_ridge_matches_scikit_learn(problem, weighted, tile_elements, monkeypatch):
-    monkeypatch.setattr("rbf_torch.ops._tiles._CPU_ELEMENTS", tile_elements)
+    monkeypatch.setattr("rbf_torch.ops._devices._CPU_ELEMENTS", tile_elements)
     z, y, weights = problem
     weights = weights if weighted else None
     expected = Ridge(alpha=0.1).fit(z, y, weights)
