@@ -42,7 +42,7 @@ class Progress:
         if total < _FEWEST_ROWS_TO_SHOW:
             return
         before = self._done if done > self._done else 0
-        self.show(f"{verb} rows", done, total)
+        self.show(f"Rows {verb.lower()}", done, total)
         if not _is_terminal() and 10 * done // total > 10 * before // total:
             note(f"{done / total:7.0%}  {verb} {done:,} of {total:,} rows.")
 

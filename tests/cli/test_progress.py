@@ -40,7 +40,7 @@ def test_a_terminal_sees_the_time_left_and_keeps_only_the_lines(monkeypatch):
             note(f"After {done}.")
         progress.close()
         shown = screen.readall().decode()
-    assert re.search(r"Read .* 50%\|.*\| \d\d:\d\d left", shown)
+    assert re.search(r"Rows read:  50%\|.*\| \d\d:\d\d left", shown)
     assert left_on_screen(shown) == ["After 100000.", "After 200000.", "After 300000.", "After 400000.", ""]
 
 

@@ -67,6 +67,15 @@ def test_columns_without_names_are_numbered_from_one(frame, command):
     assert TableModel.fit(bare, 3, **QUICK).predict(bare).mean() == pytest.approx(frame["price"].mean())
 
 
+def test_lists_in_a_frame_are_text_as_in_its_parquet_file(frame, command):
+    frame = frame.assign(tags=[["a"] * count for count in frame["rooms"]])
+    frame.to_parquet("t.parquet")
+    model = TableModel.fit(frame, "price", **QUICK)
+    assert model.to_bytes() == command("t.parquet --target price")[0]
+    assert model.predict(frame).equals(model.predict(model.read("t.parquet")))
+    assert frame["tags"][1] == ["a", "a"]
+
+
 def test_a_long_frame_and_a_folder_are_streamed_as_by_the_command(frame, command, monkeypatch):
     monkeypatch.setattr("rbf_torch.tables.read._formats.CELLS_IN_A_PART", 1)
     frame = houses(2000, 0)

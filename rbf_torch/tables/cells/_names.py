@@ -69,6 +69,9 @@ def as_read(frame: pd.DataFrame) -> pd.DataFrame:
     named = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
     if named.columns.has_duplicates:
         raise InputError(f"Several columns are named {named.columns[named.columns.duplicated()][0]!r}. Rename them.")
+    for name in named.columns[named.dtypes == "object"]:
+        if pd.api.types.infer_dtype(named[name]) == "mixed":  # lists and dicts are text, as in a Parquet file
+            named[name] = named[name].map(lambda cell: cell if pd.api.types.is_hashable(cell) else str(cell))
     return named if isinstance(named.index.name, Source) else named.reset_index(drop=True)
 
 
