@@ -22,7 +22,7 @@ class RBFWarning(UserWarning):
     """The work was done, but the result may not be what was wanted."""
 
 
-def warn(message: str, *, depth: int = 1) -> None:
+def warn(message: str) -> None:
     """Warn at the line that called into the package."""
     if (collected := _collected.get()) is not None:
         collected.append(message)

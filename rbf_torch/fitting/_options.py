@@ -152,5 +152,5 @@ def _fingerprint(layer: Layer) -> str:
     texts = [item for item in prototypes if isinstance(item, str)] if isinstance(prototypes, list) else []
     digest = hashlib.sha256(repr((name, options, layer.n_centers, layer.dtype, texts)).encode())
     for tensor in (*layer.parameters(), *layer.buffers()):
-        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()

@@ -31,6 +31,7 @@ def uniform_vote(
         basis: As in `RBFLayer`. It should fall with distance.
         task: With "classification", y is labels, and the outputs are the shares of the network's `classes`.
 
+    >>> import torch
     >>> uniform_vote(torch.tensor([[0.0], [2.0]]), torch.tensor([-1.0, 1.0]), gamma=1e4)(torch.tensor([[0.9], [50.0]]))
     tensor([-1.,  1.])
     """
@@ -53,6 +54,7 @@ def nearest_neighbors(
         k: How many neighbours.
         gamma: If given, a neighbour's weight is exp(−γ·distance²).
 
+    >>> import torch
     >>> x, y = torch.tensor([[0.0], [1.0], [5.0]]), torch.tensor([10.0, 20.0, 90.0])
     >>> nearest_neighbors(x, y, k=2)(torch.tensor([[0.2]]))
     tensor([15.])

@@ -189,9 +189,7 @@ def _sizes(n_centers: Any, max_centers: int, rows: Rows, alpha: Any, penalty: st
 
     distinct = len(distinct_rows(rows.x, max(counts, default=1)))
     if n_centers is not None and distinct < max(counts, default=0):
-        warn(
-            f"{max(counts):,} centres were asked for, but {distinct:,} distinct rows allow no more than that.", depth=2
-        )
+        warn(f"{max(counts):,} centres were asked for, but {distinct:,} distinct rows allow no more than that.")
     return [*sorted({min(int(size), distinct) for size in counts}), *(["all"] if "all" in asked else [])]
 
 

@@ -84,8 +84,8 @@ class BorderedSystem:
 
     def leave_one_out_errors(self, beta: Tensor) -> Tensor:
         """By Rippa's formula, the errors (n, out) at the first n rows when each is left out, from their β."""
-        units = torch.eye(len(self._matrix), len(beta), dtype=beta.dtype, device=beta.device)
-        return beta / self._solved(units).diagonal()[:, None]
+        identity = torch.eye(len(self._matrix), len(beta), dtype=beta.dtype, device=beta.device)
+        return beta / self._solved(identity).diagonal()[:, None]
 
     def _solved(self, targets: Tensor) -> Tensor:
         return torch.linalg.lu_solve(*self._factors, targets)

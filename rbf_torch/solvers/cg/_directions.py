@@ -94,8 +94,8 @@ class Directions:
         roots, system = self._roots(alpha), self._g + alpha * self._s
         solutions = [self.solve(alpha * factor)[0] for factor in _KEPT_FACTORS]
         # The first is the solution at the last restart, so it shows the trend since then.
-        units = torch.eye(self._count, dtype=system.dtype, device=system.device).expand_as(system)
-        whitened = torch.cat([solutions[0], units[:, -n_new:], units[:, :1], *solutions[1:]], 1) @ system @ roots
+        identity = torch.eye(self._count, dtype=system.dtype, device=system.device).expand_as(system)
+        whitened = torch.cat([solutions[0], identity[:, -n_new:], identity[:, :1], *solutions[1:]], 1) @ system @ roots
         mixing = (roots @ torch.linalg.qr(whitened.mT).Q).mT
         for stack in self._stacks:
             stack[:, : mixing.shape[1]] = mixing @ stack[:, : self._count]

@@ -119,7 +119,9 @@ def _lead(solve: Callable[[Product], Solutions], product: Product, group: distri
         with distributed.together(group):
             raise
     distributed.gathered(None, group)
-    distributed.from_first_rank(lambda: replace(solutions, beta=torch.empty(0), bias=torch.empty(0)), group)
+    with distributed.together(group):
+        summary = replace(solutions, beta=torch.empty(0), bias=torch.empty(0))
+    distributed.gathered(summary, group)
     return solutions
 
 
@@ -128,6 +130,8 @@ def _follow(product: Product, design: Design, n_outputs: int, group: distributed
         n_vectors, in_float32 = request
         vectors = torch.empty(n_vectors, design.n_centers, dtype=torch.float64, device=design.device)
         product(distributed.broadcast(vectors, group), in_float32)
-    solutions: Solutions = distributed.from_first_rank(lambda: None, group)  # type: ignore[arg-type, return-value]
+    with distributed.together(group):  # which raises if the first rank has failed
+        pass
+    solutions: Solutions = distributed.gathered(None, group)[0]  # type: ignore[assignment]
     bias = torch.zeros(len(solutions.alphas), n_outputs, dtype=torch.float64, device=design.device)
     return replace(solutions, beta=bias.expand(design.n_centers, -1, -1), bias=bias)

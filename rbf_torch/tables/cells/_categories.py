@@ -36,8 +36,7 @@ def warn_of_merged(column: pd.Series, categories: Sequence[str]) -> None:
         if category and category != key and category.lower() == key.lower():
             warn(
                 f"In column {column.name!r}, spellings such as {key[:40]!r} and {category[:40]!r} count as one. "
-                f"If letter case tells them apart, use --type '{column.name}=exact'.",
-                depth=3,
+                f"If letter case tells them apart, use --type '{column.name}=exact'."
             )
             return
 

@@ -39,8 +39,7 @@ class Summaries:
             rows = pd.concat(self._found)
             warn(
                 f"Left out {len(rows):,} row(s) that sum up other rows, as subtotals and averages do, at "
-                f"{places(rows, np.arange(len(rows)))}. If they are data, add --as-is.",
-                depth=2,
+                f"{places(rows, np.arange(len(rows)))}. If they are data, add --as-is."
             )
 
 

@@ -50,8 +50,7 @@ class DriftMonitor:
         for name, count in self._unseen.items():
             warn(
                 f"Column {name!r} has a value that the model never saw, such as {self._examples[name].strip()[:40]!r}, "
-                f"in {count:,} row(s). It counts as none of the known categories.",
-                depth=3,
+                f"in {count:,} row(s). It counts as none of the known categories."
             )
         many = _MANY * self._n_rows
         are_outside = self._n_outside > many + 2 or self._n_far_outside > many
@@ -59,19 +58,15 @@ class DriftMonitor:
         if are_outside:
             warn(
                 f"{self._n_outside:,} of {self._n_rows:,} rows lie outside the training rows (novelty above 1), where "
-                f"predictions cannot be trusted. {rescaled or 'Check the units of the columns.'}",
-                depth=3,
+                f"predictions cannot be trusted. {rescaled or 'Check the units of the columns.'}"
             )
         elif rescaled:
-            warn(
-                f"Taken together, these rows lie outside the training rows, whatever their novelty. {rescaled}", depth=3
-            )
+            warn(f"Taken together, these rows lie outside the training rows, whatever their novelty. {rescaled}")
         if 0 < self._n_wild <= (max(many, 1) if are_outside or rescaled else np.inf):  # more are a change of units
             more = f", as are {self._n_wild - 1:,} more cell(s)" * (self._n_wild > 1)
             warn(
                 f"{self._first_wild}, far outside the training rows{more}. Such a row's prediction cannot be trusted. "
-                "Correct the cell, or make it a gap with --missing.",
-                depth=3,
+                "Correct the cell, or make it a gap with --missing."
             )
 
     def _note_wild(self, feature: NumberColumn | DateColumn, column: pd.Series, scaled: np.ndarray) -> None:
@@ -96,8 +91,7 @@ class DriftMonitor:
             fate = "training's median" if isinstance(feature, NumberColumn | DateColumn) else "no value"
             warn(
                 f"Column {name!r} is empty in {count:,} of {n_rows:,} row(s){saw}. "
-                f"They are predicted with {fate} there, so check the column.",
-                depth=4,
+                f"They are predicted with {fate} there, so check the column."
             )
 
     def _rescaled(self) -> str | None:

@@ -80,7 +80,7 @@ def infer_schema(
     rows = notation.converted(typed, numbers + [target] * (is_numeric and task != "classification"), dates)
     notation.remarks |= {name: AS_DIGITS for name in dates if name not in given and holds_compact_dates(typed[name])}
     if is_numeric and task != "classification" and _ends_in_its_total(rows[target]):
-        warn(f"Column {target!r} ends in its own total, at {place(rows[target], -1)}. That row is skipped.", depth=3)
+        warn(f"Column {target!r} ends in its own total, at {place(rows[target], -1)}. That row is skipped.")
         typed, rows = typed.iloc[:-1], rows.iloc[:-1]
     outputs = target_for(typed[target], rows[target], task, is_numeric, exact=typed_as == "exact")
     if not isinstance(outputs, Values):
@@ -143,10 +143,10 @@ def _percent_factor(values: pd.Series, column: NumberColumn | Values, has_signs:
     saw = f"The model saw {'no ' * has_signs}percent signs in column {column.name!r}"
     typed, same, other = ("15%", "15", "0.15") if has_signs else ("0.15", "0.15%", "15%")
     if converted and not as_typed:
-        warn(f"{saw}, so {typed} is read as {other}.", depth=4)
+        warn(f"{saw}, so {typed} is read as {other}.")
         return float(factors[1])
     if converted and values.any():
-        warn(f"{saw}, and {typed} is read as {same}. If it means {other}, write that.", depth=4)
+        warn(f"{saw}, and {typed} is read as {same}. If it means {other}, write that.")
     return 1
 
 

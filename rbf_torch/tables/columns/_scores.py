@@ -31,7 +31,7 @@ class Scorer(ABC):
         if self._n_rows == 0:
             raise InputError(f"No row has a value in column {self._name!r} to score against. Fill it, or use predict.")
         if self._n_skipped:
-            warn(f"Skipped {self._n_skipped:,} row(s) with no value in column {self._name!r}.", depth=3)
+            warn(f"Skipped {self._n_skipped:,} row(s) with no value in column {self._name!r}.")
         return {"rows": self._n_rows, **self._scores()}
 
     def of(self, column: pd.Series, outputs: np.ndarray) -> Scores:
@@ -66,7 +66,7 @@ class ValueScorer(Scorer):
 
     def _scores(self) -> Scores:
         if self._wild:
-            warn(f"{self._wild}, far outside the training rows, which sways the score. Check the cell.", depth=4)
+            warn(f"{self._wild}, far outside the training rows, which sways the score. Check the cell.")
         spread, rmse = self._squares - self._sum**2 / self._n_rows, (self._errors / self._n_rows) ** 0.5 * self._unit
         return {"rmse": rmse, "r2": 1 - self._errors / spread if spread > 0 else None}
 
@@ -88,7 +88,6 @@ class ClassScorer(Scorer):
         if self._n_unseen:
             warn(
                 f"{self._n_unseen:,} row(s) have a class that the model never saw, such as {self._unseen[:40]!r}. "
-                "They count as wrong.",
-                depth=4,
+                "They count as wrong."
             )
         return {"accuracy": self._n_right / self._n_rows}
