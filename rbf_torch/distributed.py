@@ -110,11 +110,11 @@ def copy_of_first(value: Value | None, device: str | torch.device, group: Group)
     return cast(Value, value) if rank_in(group) == 0 else torch.load(io.BytesIO(first), device, weights_only=False)
 
 
-def require_same(settings: Mapping[str, Any], group: Group, fix: str = "It must be the same on all of them.") -> None:
+def require_same(settings: Mapping[str, Any], group: Group) -> None:
     """Ranks with different settings would wait for each other at different places. None matches anything."""
     of_ranks = gathered(settings, group)
     for name in settings:
         values = [of_rank.get(name) for of_rank in of_ranks]
         known = [value for value in values if value is not None]
         if any(value != known[0] for value in known[1:]):
-            raise InputError(f"The ranks differ in {name}: {values}. {fix}")
+            raise InputError(f"The ranks differ in {name}: {values}. It must be the same on all of them.")

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from rbf_torch import checks, memory
-from rbf_torch.data import find_copies
+from rbf_torch.data import find_copies, sorted_labels
 
 _COPIES_IN_A_FIT = 6
 _SPARE_ROWS, _MOST_GROWTH = 2_000, 4  # bound the rows that large weights are spread over
@@ -48,7 +48,7 @@ def as_tensor_or_none(weights: np.ndarray) -> torch.Tensor | None:
 
 def merged_rows(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows of x (N, d) in sorted order, and their summed weights."""
-    first, labels = _groups(x)
+    first, labels = sorted_labels(x)
     return x[first], np.bincount(labels, weights)
 
 
@@ -58,7 +58,7 @@ def observations(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.
     A weight counts as so many rows. Copies become one row with their summed weight, and rows that are equal by
     chance stay apart.
     """
-    first, labels = _groups(np.column_stack([x, y]))
+    first, labels = sorted_labels(np.column_stack([x, y]))
     x, y, totals = x[first], y[first], np.bincount(labels, weights)
     counts = np.bincount(labels, np.clip(weights, 1, 2**40)).astype(np.int64)
     if counts.max() > 1:
@@ -68,13 +68,3 @@ def observations(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.
     # Shuffled, since of equally near neighbours the earlier wins, and sorted ones would have the least y.
     order = np.random.default_rng(0).permutation(np.repeat(np.arange(len(x)), counts))
     return x[order], y[order], (totals / counts)[order]
-
-
-def _groups(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The index of each distinct row in sorted order, and for each row the number of its group."""
-    # These bytes sort as the numbers do, and far faster than np.unique(axis=0). Adding 0 turns -0 into +0.
-    bits = np.add(rows, 0.0, dtype=np.float64, order="C").view(np.int64)
-    bits ^= (bits >> 63) | np.iinfo(np.int64).min
-    keys = bits.astype(">i8").view(f"V{8 * bits.shape[1]}")[:, 0]
-    _, first, labels = np.unique(keys, return_index=True, return_inverse=True)
-    return first, labels
