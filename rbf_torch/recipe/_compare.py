@@ -59,7 +59,7 @@ def compare(
     for size in sizes:
         Settings(method="hybrid", n_centers=size).require_fitting(len(x), n_classes)
     task, rows = task_and_rows(x, y, n_classes, torch.device(settings.device))
-    rows = rows.grouped(drop_copies=not settings.counts_copies)
+    rows = settings.observations(rows)
     if rows.n_groups < 10:
         copies = " without their copies" * (rows.n_groups < len(x))
         raise InputError(f"A comparison needs at least 10 rows, and there are {rows.n_groups}{copies}. Add rows.")

@@ -64,7 +64,7 @@ def fit(
     x, y = checks.as_rows("x", x), checks.as_tensor("y", y).detach()
     settings.require_fitting(len(x), n_classes, y.numel() // len(x))
     task, given = task_and_rows(x, y, n_classes, torch.device(settings.device), sample_weight)
-    rows = given.grouped(drop_copies=not settings.counts_copies, exact=settings.units.takes_strings)
+    rows = settings.observations(given)
     best = _ModelSelection(rows, Copies.of(given, rows), task, settings, progress, on_trial, on_step, on_choice).run()
     if settings.method == "interpolate" and len(rows) < len(given):
         warn(f"{len(given) - len(rows):,} row(s) repeat an earlier one, so the interpolant passes through them once.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from rbf_torch import checks
+from rbf_torch.data import Rows
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import MOST_CENTERS, KernelFamily, require_ridge_memory
 from rbf_torch.nn import basis_of
@@ -41,6 +42,7 @@ class Settings:
     degree: int | None = None  # of an interpolant's polynomial
     learning_rate: float | None = None
     epochs: int | None = None
+    as_is: bool = False  # each row is an observation of its own, even if it looks like a copy
     seed: int = 0
     device: str | torch.device = "cpu"
 
@@ -67,10 +69,7 @@ class Settings:
         if self.method == "vote" and basis_of(self.units.basis).tail_degree >= 0:
             raise InputError(f"A vote needs a basis that falls with distance, unlike {self.basis}. Use gaussian.")
         for name, methods in _USED_BY.items():
-            is_set = getattr(self, name) != getattr(Settings, name) and (name, getattr(self, name)) != (
-                "n_centers",
-                "all",
-            )
+            is_set = getattr(self, name) not in (getattr(Settings, name), "all")  # which every method can do
             if is_set and not set(methods) & set(self.methods):
                 raise InputError(
                     f"{' and '.join(self.methods)} cannot use {name}. Leave it out, or use --method {methods[0]}."
@@ -89,11 +88,11 @@ class Settings:
         is_fixed = self.gamma is not None or self.n_centers == "all" or self.units != KernelFamily()
         return ["ridge"] if is_fixed else ["ridge", "hybrid", "gradient"]
 
-    @property
-    def counts_copies(self) -> bool:
-        """Whether something is set that the textbook defines on all the rows, so that copies must stay."""
+    def observations(self, rows: Rows) -> Rows:
+        """The rows, grouped with their copies. Those stay only if the textbook defines a setting on all the rows."""
         is_textbook = self.method in ("vote", "interpolate") and self.gamma is not None
-        return is_textbook or self.alpha != "auto" or self.neighbors is not None or self.n_centers == "all"
+        counts_copies = is_textbook or self.alpha != "auto" or self.neighbors is not None or self.n_centers == "all"
+        return rows if self.as_is else rows.grouped(drop_copies=not counts_copies, exact=self.units.takes_strings)
 
     @property
     def search_limit(self) -> int:

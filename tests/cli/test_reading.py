@@ -201,6 +201,12 @@ def test_the_flag_that_an_error_names_mends_it(run, cell):
     assert len(numbers(run("predict m t.csv"))) == 100
 
 
+def test_as_is_fits_each_copy_as_a_row_of_its_own(run):
+    pd.concat([waves(50)] * 2).to_csv("t.csv", index=False)
+    fit = "fit t.csv -o m --target y --method ridge --centers 8 --json"
+    assert [json.loads(run(fit + flag).out)["held_out"]["rows"] for flag in ("", " --as-is")] == [10, 20]
+
+
 def test_copies_of_noise_score_like_the_constant_and_are_counted(run):
     noise = waves(150).assign(y=np.random.default_rng(5).normal(size=150))
     pd.concat([noise] * 4).to_csv("t.csv", index=False)

@@ -61,7 +61,7 @@ class Shards(Source):
                 for number, file in self._files.items()
             ]
 
-        surveys = [found for of_rank in self._together(survey) for found in of_rank]
+        surveys = [found for of_rank in self._of_each_rank(survey) for found in of_rank]
         self.columns, self.separator, _ = surveys[0]
         if len({separator for _, separator, _ in surveys} & {",", ";"}) > 1:
             raise InputError(f"Commas separate some files in {self.name}, and semicolons others. Save them all alike.")
@@ -83,7 +83,7 @@ class Shards(Source):
     def first_cells(self, column: str) -> list[str]:
         """Of the first file, and none if the column is in its path."""
         first = self._files.get(0)
-        return self._together(lambda: first.first_cells(column) if first and column in first.columns else [])[0]
+        return self._of_each_rank(lambda: first.first_cells(column) if first and column in first.columns else [])[0]
 
     def place(self, row: int) -> str:
         number, row = divmod(row, _ROWS_OF_A_FILE)
@@ -142,7 +142,7 @@ class Shards(Source):
             return drawn, list(firsts.values())
 
         drawn, firsts = (
-            [part for of_rank in ranks for part in of_rank] for ranks in zip(*self._together(mine), strict=True)
+            [part for of_rank in ranks for part in of_rank] for ranks in zip(*self._of_each_rank(mine), strict=True)
         )
         if not drawn:
             raise no_rows(self.name)
@@ -176,15 +176,10 @@ class Shards(Source):
                 raise
             raise InputError(f"In {self._paths[number]}: {error}") from None
 
-    def _together(self, work: Callable[[], Value]) -> list[Value]:
-        """Each process's result. A mistake in any is raised in all, so that none waits for it."""
-        result: Value | Exception
-        try:
-            result = work()
-        except (InputError, OSError) as error:
-            result = error
-        results = distributed.gathered(result, self._group)
-        for result in results:
-            if isinstance(result, Exception):
-                raise result
-        return results  # type: ignore[return-value]
+    def _of_each_rank(self, work: Callable[[], Value]) -> list[Value]:
+        with distributed.together(self._group):
+            try:
+                result = work()
+            except OSError as error:  # which other ranks should hear of as a mistake, too
+                raise error if self._group is None else InputError(str(error)) from None
+        return distributed.gathered(result, self._group)
