@@ -1,31 +1,32 @@
-"""The LightningModule."""
+"""The LightningModule: the steps of `loop`, from a Trainer's hooks."""
 
-import copy
-import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, Self
 
 import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
-from torch.nn.utils import prune
 from torchmetrics import MetricCollection
 
 from rbf_torch import checks, distributed, ops
-from rbf_torch.data import sample_size
 from rbf_torch.errors import InputError, warn
-from rbf_torch.fitting import fit_ridge
-from rbf_torch.nn import ColumnWarp, RBFLayer, RBFNetwork
-from rbf_torch.task import TASKS
-from rbf_torch.training._callbacks import is_finding_rate, renew_copies, require_statistics_kept
-from rbf_torch.training._loaders import for_scoring, for_training, group_of, intercept
-from rbf_torch.training._memory import require_room_to_build, require_room_to_start, require_room_to_train
-from rbf_torch.training._optimizer import Part, follow_settings, one_cycle_adam
-from rbf_torch.training._start import count_rows, known_sizes, starting_rows, unpacked
+from rbf_torch.nn import ColumnWarp, Model, RBFNetwork
+from rbf_torch.task import Task
+from rbf_torch.training import loop
+from rbf_torch.training._feed import Feed
+from rbf_torch.training._loaders import lent_batch, parsed
+from rbf_torch.training._settings import Settings, architecture_of, new_network
+from rbf_torch.training._trainer import (
+    group_of,
+    has_rate_finder,
+    load_batches,
+    renew_copies,
+    require_statistics_kept,
+    steps_after,
+)
 
-_DIVERGED = 100  # times the loss of a head that is all zeros
+_OF_ONE_FIT = ("_feed", "_descent", "on_before_batch_transfer")  # they hold its loaders
 
 
 class RBFModule(LightningModule):
@@ -54,8 +55,8 @@ class RBFModule(LightningModule):
         input_noise: The standard deviation of noise on the layer's input, in training.
         dropout: The share of the centres that sit out each step.
         mix_batches: Read a source that does not shuffle itself once before training, to count it. If its rows are
-            in some order, or the ranks' shards are uneven, train on `StreamedBatches` of it. False takes the
-            batches as they come, and starts from the first ones.
+            in some order, or the ranks' shards are uneven, take each step's batch from `StreamedBatches` of it.
+            False takes the batches as they come, and starts from the first ones.
         seed: For the start, the noise, the dropout and that shuffle. None draws one from torch's global generator.
 
     Attributes:
@@ -67,8 +68,10 @@ class RBFModule(LightningModule):
     """
 
     initialized: Tensor
-    _largest_batch = 0  # that is known to fit in memory
+    _feed: Feed | None = None
+    _descent: loop.Descent | None = None
     _are_rows_counted = False  # by a trainer, for n_centers="all"
+    _awaits_rate_finder = False
 
     def __init__(
         self,
@@ -105,145 +108,103 @@ class RBFModule(LightningModule):
         # A numpy number, as from a grid of settings, would stop a checkpoint from loading with weights_only.
         self.hparams.update({name: value.item() for name, value in self.hparams.items() if hasattr(value, "item")})
         _check_settings(self.hparams, has_backbone=backbone is not None)
+        settings = Settings.among(self.hparams)
 
-        self._task = TASKS[task](out_features)
+        self._task = Task.named(task, out_features)
         self._centers = centers if given is None else given.clone()
         self.backbone = backbone
         self.warp = ColumnWarp(in_features, warp) if warp else None
-        self.network = self._new_network(1 if n_centers == "all" else n_centers)  # type: ignore[arg-type]
-        self._freeze()
+        self.network = new_network(settings, 1 if n_centers == "all" else int(n_centers))
+        self._new_descent().freeze()
         if given is not None:
             self.network.layer.initialize(given, centers=given)
         self.register_buffer("initialized", torch.tensor(0.0))  # a float, which weight averaging can take
         self.register_load_state_dict_pre_hook(_fit_stored_weights)
         self.validation_metrics = self._task.metrics().clone(prefix="val_")
         self.test_metrics = self._task.metrics().clone(prefix="test_")
-        self._penalty, self._epoch_losses = 0.0, list[float]()
         self._stored_data_states: dict[str, Any] = {}
 
     @classmethod
     def from_network(cls, network: RBFNetwork, **options: Any) -> Self:
         """A module that goes on from a copy of a fitted network. `options` are those of the constructor."""
-        layer = network.layer
-        if not isinstance(layer, RBFLayer) or callable(layer.basis) or network.head.bias is None:
-            raise InputError(
-                "RBFModule trains networks with a named basis and a bias. Train this one in a loop of your own."
-            )
-        options |= {name: getattr(layer, name) for name in ("widths", "basis", "normalize")}
-        options["projection"] = layer.projection is not None
-        module = cls(layer.in_features, network.head.out_features, layer.n_centers, **options)
-        module.to(layer.mu.device, layer.mu.dtype).network.load_state_dict(network.state_dict())
-        for ours, theirs in zip(module.network.parameters(), network.parameters(), strict=True):
-            ours.requires_grad_(ours.requires_grad and theirs.requires_grad)
+        options, layer = options | architecture_of(network), network.layer
+        module = cls(options.pop("in_features"), options.pop("out_features"), layer.n_centers, **options)
+        loop.copy_weights(network, module.to(layer.device, layer.dtype).network)
         module.initialized.fill_(1)
         return module
 
     def forward(self, x: Tensor) -> Tensor:
         """Values, or logits, of shape (N, out_features)."""
-        return self.network(self._features(x))
+        return self.network(loop.layer_input(x, self.network, self.warp, self.backbone))
 
-    @torch.no_grad()
     def initialize(self, features: Tensor, y: Tensor) -> None:
         """Set the starting model from rows, after any backbone. Training calls this if you have not."""
-        settings, layer = self.hparams, self.network.layer
-        features = checks.as_rows("x", features, layer.in_features)
-        self._task.require_targets(y)
-        if settings["n_centers"] == "all" and not (self.initialized or self._are_rows_counted):
-            self._resize(len(features))
-        if self.warp is not None:
-            features = self.warp.initialize(features).transform(features)
-        features = self._as_input(features)
-        centers = features[: layer.n_centers] if settings["n_centers"] == "all" else self._centers
-        generator = ops.seeded(self._seed())
-        layer.initialize(features, centers=centers, generator=generator)
-        if settings["gamma"] is None and len(layer.log_gamma) > 1:
-            layer.log_gamma.add_(settings["width_spread"] * ops.uniform((layer.n_centers, 1), self.device, generator))
-        head = self.network.head
-        if not head.weight.requires_grad and not head.weight.any():
-            # Behind a frozen head of zeros, nothing would get a gradient.
-            targets = self._task.as_outputs(y).to(self.device)
-            fit_ridge(self.network, features, targets, alpha=settings["alpha"] or 1.0)
+        is_all = self.hparams["n_centers"] == "all"
+        if is_all and not (self.initialized or self._are_rows_counted):
+            self._resize(len(checks.as_rows("x", features, self.hparams["in_features"])))
+        self._new_descent().start(features, y, "all" if is_all else self._centers, self._seed())
         self.initialized.fill_(1)
 
     def setup(self, stage: str) -> None:
-        intercept(self.trainer.fit_loop, self._training_batches)
-        for loop in self._scoring_loops():
-            intercept(loop, partial(for_scoring, trainer=self.trainer))
+        self._forget_the_fit()  # Lightning skips `teardown` after an error
+        if stage != "fit":
+            return
+        feed, self._awaits_rate_finder = self._current_feed(), has_rate_finder(self.trainer)
         # The parameters must have their size before the optimiser and DDP take hold of them.
-        if stage == "fit" and self.hparams["n_centers"] == "all" and not self.initialized:
-            self.trainer.fit_loop.setup_data()
-            self._resize(count_rows(self.trainer))
+        if self.hparams["n_centers"] == "all" and not self.initialized:
+            load_batches(self.trainer)
+            self._resize(feed.epoch().count_rows(group_of(self.trainer)))
             self._are_rows_counted = True
             renew_copies(self)
 
-    def teardown(self, stage: str) -> None:
-        for loop in (self.trainer.fit_loop, *self._scoring_loops()):
-            intercept(loop, None)
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        # Lightning cannot clip for a fused optimiser in mixed precision.
+        optimizer = self._new_descent().optimizer(fused=not self.trainer.gradient_clip_val)
+        # No earlier hook has the device and a resumed checkpoint, and callbacks may copy the weights in any later one.
+        load_batches(self.trainer)
+        n_batches = self.trainer.num_training_batches
+        if self.trainer.train_dataloader is not None:
+            self._start(self._new_descent())
+            n_batches = self._current_feed().epoch().n_batches
+        schedule = loop.OneCycle(optimizer, steps_after(self.trainer, n_batches))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_train_start(self) -> None:
+        trainer, feed = self.trainer, self._current_feed()
+        feed.on_train_start()
         if self.backbone is not None and "backbone" in self.hparams["freeze"]:
-            require_statistics_kept(self.trainer, self.backbone)
+            require_statistics_kept(trainer, self.backbone)
             self.backbone.eval()  # or its batch norms would go on learning
-        follow_settings(self.trainer, self._parts())
-        self._start()
-        self._warn_of_a_tuned_rate()
-        self._epoch_losses.clear()
-        if self.hparams["alpha"]:
-            self._penalty = self.hparams["alpha"] / (count_rows(self.trainer) * self._task.terms_in_row)
-        self._generator = ops.seeded(self._seed(), self.global_rank, self.global_step, device=self.device)
+        self._descent = descent = self._new_descent()
+        descent.may_diverge = self._awaits_rate_finder and not has_rate_finder(trainer)
+        self._start(descent)
+        self._refit_schedule(descent, feed.epoch().n_batches)
+        n_rows = feed.epoch().count_rows(group_of(trainer)) if self.hparams["alpha"] else 1
+        descent.begin(n_rows, ops.seeded(self._seed(), self.global_rank, self.global_step, device=self.device))
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = one_cycle_adam(self.trainer, self._parts())
-        # No earlier hook has the batches, the device and a resumed checkpoint, and callbacks may copy the weights in
-        # any later one. A run with no last epoch loads its batches later, and starts in `on_train_start`.
-        if self.trainer.train_dataloader is not None:
-            self._start()
-        return optimizer
-
-    def _parts(self) -> list[Part]:
-        rate, layer, head = self.hparams["learning_rate"], self.network.layer, self.network.head
-        # Adam moves each entry by about its rate. Logits have further to go than standardised values,
-        # and a projection's entries add up over its columns.
-        head_rate = rate * (
-            10 / 3 if self.hparams["task"] == "classification" else 2 / 3 * min(1, 256 / layer.n_centers)
-        )
-        return [
-            ([*_named(layer, "mu"), *_named(head, "bias"), *(self.warp.parameters() if self.warp else [])], rate, 0.0),
-            (_named(layer, "log_gamma"), rate * 10 / 3, 0.0),
-            (_named(layer, "projection"), rate * min(1, 16 / layer.in_features), 0.0),
-            (_named(head, "weight"), head_rate, self.hparams["weight_decay"]),
-            (self.backbone.parameters() if self.backbone else [], self.hparams["backbone_learning_rate"], 0.0),
-        ]
+    def on_train_epoch_start(self) -> None:
+        self._current_feed().on_train_epoch_start()
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
-        x, y, weights = unpacked(batch)
-        if len(x) > 1.25 * self._largest_batch:
-            self._require_room(len(x))
-        loss = self._task.loss(self._training_outputs(x), y, weights)
-        self._epoch_losses.append(loss.item())
-        if not self._epoch_losses[-1] < _DIVERGED:
-            self._require_sound(self._epoch_losses[-1], x, y, weights)
-        return loss + self._penalty * self.network.head.weight.square().sum() if self._penalty else loss
+        return self._current_descent().loss(self.global_step, *parsed(batch))
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
-        # The same as the optimiser's own, without its wrappers, which cost a twentieth of a small step.
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                parameter.grad = None
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets this 46 times a step, and nn.Module's checks of it would cost a tenth of a small one.
-        (object.__setattr__ if name == "_current_fx_name" else LightningModule.__setattr__)(self, name, value)
+        loop.clear_gradients(optimizer)
 
     def on_train_epoch_end(self) -> None:
-        self._require_finite_parameters()
+        descent = self._current_descent()
+        descent.require_finite(self.global_step)
+        self._current_feed().on_train_epoch_end()
         # Once an epoch, because logging each step costs a third as much as the step.
-        if self._epoch_losses and not self.trainer.barebones:
-            self.log("train_loss", sum(self._epoch_losses) / len(self._epoch_losses), prog_bar=True, sync_dist=True)
-        self._epoch_losses.clear()
+        if descent.losses and not self.trainer.barebones:
+            self.log("train_loss", sum(descent.losses) / len(descent.losses), prog_bar=True, sync_dist=True)
+        descent.losses.clear()
+
+    def teardown(self, stage: str) -> None:
+        self._forget_the_fit()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._require_finite_parameters()
+        (self._descent or self._new_descent()).require_finite(self.global_step)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # `load_from_checkpoint` restores no data module, so one that joins later looks here for how rows were encoded.
@@ -256,6 +217,14 @@ class RBFModule(LightningModule):
     def on_test_start(self) -> None:
         self.test_metrics.reset()
 
+    def on_validation_epoch_start(self) -> None:
+        if batch := lent_batch(self.trainer.val_dataloaders, group_of(self.trainer)):
+            self.trainer.strategy.validation_step(self.trainer.strategy.batch_to_device(batch), 0)
+
+    def on_test_epoch_start(self) -> None:
+        if batch := lent_batch(self.trainer.test_dataloaders, group_of(self.trainer)):
+            self.trainer.strategy.test_step(self.trainer.strategy.batch_to_device(batch), 0)
+
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self._score(batch, "val_loss", self.validation_metrics, dataloader_idx)
 
@@ -265,153 +234,81 @@ class RBFModule(LightningModule):
     def predict_step(self, batch: Tensor | Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         return self(batch if isinstance(batch, Tensor) else batch[0])
 
-    def _new_network(self, n_centers: int) -> RBFNetwork:
-        settings = self.hparams
-        require_room_to_build(settings, n_centers, self.dtype, self.device)  # type: ignore[arg-type]
-        options = {name: settings[name] for name in ("gamma", "widths", "basis", "projection", "normalize")}
-        options |= {"device": self.device, "dtype": self.dtype}
-        network = RBFNetwork(RBFLayer(settings["in_features"], n_centers, **options), settings["out_features"])
-        for parameter in network.head.parameters():
-            nn.init.zeros_(parameter)
-        return network
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name not in _OF_ONE_FIT}
+
+    def _new_descent(self) -> loop.Descent:
+        model = Model(self.network, self._task, warp=self.warp)
+        return loop.Descent(model, Settings.among(self.hparams), self.backbone)
+
+    def _current_descent(self) -> loop.Descent:
+        if self._descent is None:  # a subclass may have replaced the hook that makes it
+            self._descent = self._new_descent()
+        return self._descent
+
+    def _current_feed(self) -> Feed:
+        if self._feed is None or self._feed.trainer is not self.trainer:
+            is_read_ahead = not self.initialized or self.hparams["alpha"] > 0
+            may_mix = self.hparams.get("mix_batches", True)  # a module that was pickled whole may lack it
+            self._feed = Feed(self, may_mix=may_mix, is_read_ahead=is_read_ahead, seed=self._seed)
+        return self._feed
+
+    def _forget_the_fit(self) -> None:
+        if self._feed is not None:
+            self._feed.teardown()
+        self._feed = self._descent = None
+
+    def _start(self, descent: loop.Descent) -> None:
+        epoch, group, world_size = self._current_feed().epoch(), group_of(self.trainer), self.trainer.world_size
+        batch_size, n_rows = epoch.sizes(world_size)
+        with distributed.together(group):
+            descent.require_room(batch_size, 0 if self.initialized else n_rows)
+        if not self.initialized:
+            self.initialize(*descent.starting_rows(epoch.sample(descent.sample_size, world_size), group))
+            for tensor in self.state_dict().values():
+                tensor.copy_(distributed.broadcast(tensor, group))
+            renew_copies(self)
+
+    def _refit_schedule(self, descent: loop.Descent, n_batches: float) -> None:
+        """A resumed optimiser has the checkpoint's rates, a tuner changes the rate or the batches after the schedule
+        is made, and a trainer's second `fit` has only the steps that its first left."""
+        trainer, n_steps = self.trainer, steps_after(self.trainer, n_batches)
+        for schedule in (config.scheduler for config in trainer.lr_scheduler_configs):
+            if isinstance(schedule, loop.OneCycle):
+                n_left = steps_after(trainer, n_batches, trainer.current_epoch, trainer.global_step)
+                is_first_fit = schedule.last_epoch == trainer.global_step
+                schedule.refit(n_steps if is_first_fit else schedule.last_epoch + n_left, descent.rates())
+        # `lr_find` takes the steepest fall of the loss for each unit of rate, which at tiny rates is noise.
+        rate, given = self.hparams["learning_rate"], self.hparams_initial["learning_rate"]
+        if rate < given and rate * n_steps < 1 and not (descent.may_diverge or self.network.head.weight.any()):
+            warn(
+                f"learning_rate was lowered from {given:g} to {rate:.2g}, which is too little to train in {n_steps:,} "
+                "steps. If Tuner.lr_find chose it, pass min_lr=0.01 to that, or update_attr=False."
+            )
 
     def _resize(self, n_centers: int) -> None:
         """The layer and the head stay the same objects, since a callback may hold them."""
         layer, head = self.network.layer, self.network.head
         if n_centers == layer.n_centers:
             return
-        new = self._new_network(n_centers)
+        new = new_network(Settings.among(self.hparams), n_centers, self.dtype, self.device)
         layer.mu = new.layer.mu.requires_grad_(layer.mu.requires_grad)
         layer.log_gamma = new.layer.log_gamma.requires_grad_(layer.log_gamma.requires_grad)
         head.weight = new.head.weight.requires_grad_(head.weight.requires_grad)
         layer.n_centers = head.in_features = n_centers
 
-    def _freeze(self) -> None:
-        layer = self.network.layer
-        parts: dict[str, nn.Module | Tensor | None] = {
-            "mu": layer.mu,
-            "gamma": layer.log_gamma,
-            "projection": layer.projection,
-            "beta": self.network.head,
-            "warp": self.warp,
-            "backbone": self.backbone,
-        }
-        for name in self.hparams["freeze"]:
-            checks.require_choice("A part to freeze", name, parts)
-            if (part := parts[name]) is not None:
-                part.requires_grad_(False)
-
-    def _require_room(self, batch_size: int) -> None:
-        layer = self.network.layer
-        require_room_to_train(self.hparams, layer.n_centers, batch_size, layer.dtype, layer.device)
-        self._largest_batch = batch_size
-
-    def _scoring_loops(self) -> list[Any]:
-        return [self.trainer.fit_loop.epoch_loop.val_loop, self.trainer.validate_loop, self.trainer.test_loop]
-
-    def _training_batches(self, loader: Any) -> Any:
-        is_read_ahead = not self.initialized or self.hparams["alpha"] > 0
-        may_mix = self.hparams.get("mix_batches", True)  # a module that was pickled whole may lack it
-        return for_training(loader, self.trainer, may_mix=may_mix, is_read_ahead=is_read_ahead, seed=self._seed)
-
-    def _start(self) -> None:
-        with distributed.together(group_of(self.trainer)):
-            n_rows, batch_size = known_sizes(self.trainer)
-            self._require_room(batch_size)
-            if not self.initialized:
-                require_room_to_start(self.hparams, self.network.layer.n_centers, n_rows, self.network.layer.dtype)
-        if not self.initialized:
-            self._initialize_from_batches()
-            renew_copies(self)
-
-    def _warn_of_a_tuned_rate(self) -> None:
-        """`lr_find` takes the steepest fall of the loss for each unit of rate, which at tiny rates is noise."""
-        rate, given = self.hparams["learning_rate"], self.hparams_initial["learning_rate"]
-        if rate >= given or self.network.head.weight.any() or is_finding_rate(self.trainer):
-            return
-        if 0 < rate * (n_steps := self.trainer.estimated_stepping_batches) < 1:  # Adam's steps are about the rate
-            warn(
-                f"learning_rate was lowered from {given:g} to {rate:.2g}, which is too little to train in {n_steps:,} "
-                "steps. If Tuner.lr_find chose it, pass min_lr=0.01 to that, or update_attr=False."
-            )
-
-    @torch.no_grad()
-    def _initialize_from_batches(self) -> None:
-        # A copy sees the batches as training will, and the backbone's own statistics stay as they were.
-        backbone = copy.deepcopy(self.backbone)
-        if backbone is not None and "backbone" in self.hparams["freeze"]:
-            backbone.eval()
-        most = sample_size(self.network.layer.n_centers)
-        self.initialize(
-            *starting_rows(self.trainer, most, lambda x: x if backbone is None else backbone(self._as_input(x)))
-        )
-        if self.trainer.world_size > 1:
-            for tensor in self.state_dict().values():
-                torch.distributed.broadcast(tensor, 0)
-
-    def _as_input(self, x: Tensor) -> Tensor:
-        return (x.to(self.network.layer.mu.dtype) if x.is_floating_point() else x).to(self.device)
-
-    def _features(self, x: Tensor) -> Tensor:
-        x = self._as_input(x if self.warp is None else self.warp(x))
-        return x if self.backbone is None else self.backbone(x)
-
-    def _training_outputs(self, x: Tensor) -> Tensor:
-        features, layer, head = self._features(x), self.network.layer, self.network.head
-        if prune.is_pruned(self.network):
-            self.network(features[:1])  # its hooks apply the masks, and `weighted_sum` would pass them by
-        noise, dropout, weight = self.hparams["input_noise"], self.hparams["dropout"], head.weight
-        if noise:
-            features = features + torch.empty_like(features).normal_(0, noise, generator=self._generator)
-        if dropout:
-            weight = weight * weight.new_empty(layer.n_centers).bernoulli_(1 - dropout, generator=self._generator)
-            weight = weight / (1 - dropout)
-        return layer.weighted_sum(features, weight) + head.bias
-
     def _score(self, batch: Sequence[Tensor], name: str, metrics: MetricCollection, loader: int) -> None:
         if loader:
             raise InputError("The module has one set of metrics. Join the loaders, or score each in a call of its own.")
-        x, y, weights = unpacked(batch)
+        x, y, *weights = parsed(batch)
         self._task.require_targets(y)
         outputs = self(x)
         metrics.update(*self._task.for_metrics(outputs, y))
-        self.log(name, self._task.loss(outputs, y, weights), batch_size=len(x), sync_dist=True)
+        self.log(name, self._task.loss(outputs, y, *weights), batch_size=len(x), sync_dist=True)
         self.log_dict(metrics, batch_size=len(x), prog_bar=True)
 
     def _seed(self) -> int:
         return int(torch.randint(2**62, ())) if self.hparams["seed"] is None else self.hparams["seed"]
-
-    def _require_sound(self, loss: float, x: Tensor, y: Tensor, weights: Tensor | None) -> None:
-        """A large loss is the fault of the batch, the sign of large targets, or else divergence."""
-        for name, values in (("x", x), ("y", y), ("sample_weight", weights)):
-            if values is not None:
-                checks.require_finite(f"In the batch of step {self.global_step}, {name}", values.reshape(len(x), -1))
-        at_zero = self._task.loss(self.network.head.bias.new_zeros(len(x), self._task.out_features), y, weights)
-        if not loss < _DIVERGED * (1 + max(at_zero.item(), self._epoch_losses[0])):
-            self._report_divergence(f"the loss reached {loss:.3g}")
-
-    def _require_finite_parameters(self) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.parameters()):
-            self._report_divergence("a parameter is no longer finite")
-
-    def _report_divergence(self, sign: str) -> None:
-        if is_finding_rate(self.trainer):
-            return
-        rate = self.hparams["learning_rate"]
-        of_backbone = (
-            ""
-            if self.backbone is None
-            else f", or lower the backbone's from {self.hparams['backbone_learning_rate']:g}"
-        )
-        raise InputError(
-            f"Training diverged at step {self.global_step}: {sign}. "
-            f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.03):g} for instance{of_backbone}."
-        )
-
-
-def _named(owner: nn.Module, name: str) -> list[Tensor]:
-    """Pruning keeps a parameter under a longer name, and puts a plain tensor in its place."""
-    return [parameter for full_name, parameter in owner.named_parameters() if name in full_name]
 
 
 def _fit_stored_weights(module: RBFModule, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
@@ -428,16 +325,9 @@ def _fit_stored_weights(module: RBFModule, state: dict[str, Tensor], prefix: str
 def _check_settings(settings: Mapping[str, Any], *, has_backbone: bool) -> None:
     if callable(settings["basis"]):
         raise InputError("A checkpoint cannot hold your own basis function. Name a basis, or train in your own loop.")
-    for name in ("in_features", "out_features"):
-        checks.require_count(name, settings[name])
-    checks.require_choice("task", settings["task"], TASKS)
     checks.require_choice("centers", settings.get("centers", "kmeans"), ["kmeans", "random"])
     if settings["n_centers"] != "all":
         checks.require_count("n_centers, unless it is 'all',", settings["n_centers"])
     checks.require_count("warp", settings["warp"], 0)
     if settings["warp"] and has_backbone:
         raise InputError("A warp is for the columns of a table, and a backbone can learn one itself. Use warp=0.")
-    for name in ("learning_rate", "backbone_learning_rate"):
-        checks.require_rate(name, settings[name])
-    for name in ("width_spread", "alpha", "weight_decay", "input_noise", "dropout"):
-        checks.require_below(name, settings[name], 1 if name == "dropout" else math.inf)

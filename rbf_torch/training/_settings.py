@@ -52,7 +52,7 @@ class Settings:
         return cls(**{field.name: options[field.name] for field in fields(cls)})
 
 
-def layout_of(network: RBFNetwork) -> dict[str, Any]:
+def architecture_of(network: RBFNetwork) -> dict[str, Any]:
     """The settings that would build a network like this one."""
     layer = network.layer
     if not isinstance(layer, RBFLayer) or callable(layer.basis) or network.head.bias is None:

@@ -1,9 +1,16 @@
-"""Training batches from a source that memory need not hold, with the same number of steps on every rank."""
+"""Training batches from a source that memory need not hold, with the same number of steps on every rank.
+
+The rows are shuffled through one temporary file, each as its bytes: n rows are (n, width) in uint8.
+"""
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any, Self
 
 import torch
@@ -12,8 +19,19 @@ from torch import Tensor
 from rbf_torch import checks, distributed, ops
 from rbf_torch.data import require_rereadable, require_same_pass
 from rbf_torch.errors import InputError
-from rbf_torch.training._shuffle import Folder, as_bytes, from_bytes, recut, require_disk, shuffled
-from rbf_torch.training._survey import Batch, Layout, Survey, layout_of, tensor_batches
+from rbf_torch.training._survey import Layout, Survey, Tensors, layout_of, tensor_batches
+
+Folder = str | PathLike[str] | None
+
+NO_ROWS = "The training batches have no rows. They are read several times, so __iter__ must start anew."
+
+# Lightning asks a loader for its length before any hook can see it, so the module leaves its ranks here.
+_FIT: ContextVar[tuple[object, Callable[[], distributed.Group]] | None] = ContextVar("fit", default=None)
+
+
+def count_streams_anew(ranks: Callable[[], distributed.Group] | None) -> None:
+    """Have each `StreamedBatches` count its rows once more, with these ranks. None ends that."""
+    _FIT.set(None if ranks is None else (object(), ranks))
 
 
 @dataclass(frozen=True)
@@ -28,9 +46,8 @@ class _Plan:
 class StreamedBatches:
     """The rows of a source of batches, shuffled anew in each epoch through a temporary file, in even batches.
 
-    `RBFModule` does this by itself to a source that it finds to be ordered, or unevenly sharded. Under DDP each
-    rank's source is its own shard, which may be empty. All ranks then take the same number of steps, a larger shard
-    in larger batches, and weights make each row count the same.
+    When an `RBFModule` trains on it under DDP, each rank's source is its own shard, which may be empty. All ranks
+    then take the same number of steps, a larger shard in larger batches, and weights make each row count the same.
 
     Args:
         source: Batches (x, y) or (x, y, sample_weight) of tensors or arrays, in any order. It is read once to
@@ -46,6 +63,7 @@ class StreamedBatches:
     """
 
     batch_sampler = None  # Lightning reads this from whatever has a sampler
+    _counted_in: object = None  # the fit that the plan is for
 
     def __init__(
         self,
@@ -83,28 +101,28 @@ class StreamedBatches:
     def __len__(self) -> int:
         return self._plan.n_steps
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Tensors]:
         plan, epoch = self._plan, self._epoch
         self._epoch += 1
         counts = plan.rows_of_ranks
         is_even = len(counts) == 1 or (max(counts) - min(counts) <= 1 and min(counts) >= 2 * plan.n_steps)
         for rows in self._rows_of_steps(epoch):
-            yield from_bytes(rows, plan.layout) if is_even else self._weighted(rows)
+            yield _from_bytes(rows, plan.layout) if is_even else self._weighted(rows)
 
-    def _sample(self, n_rows: int) -> Iterator[Batch]:
+    def _sample(self, n_rows: int) -> Iterator[Tensors]:
         """This rank's part of a uniform sample of at least so many rows of all ranks."""
         steps = itertools.islice(self._rows_of_steps(-1), math.ceil(len(self) * n_rows / self.n_rows))
-        return (from_bytes(rows, self._plan.layout) for rows in steps if len(rows))
+        return (_from_bytes(rows, self._plan.layout) for rows in steps if len(rows))
 
-    def _join(self, group: distributed.Group, survey: Survey | None = None) -> _Plan:
+    def _join(self, group: distributed.Group, survey: Survey | None = None, n_steps: int | None = None) -> _Plan:
         """Agree with the other ranks on the steps of an epoch."""
         with distributed.together(group):
             survey = (survey or Survey(self._source)).read()
-            require_disk(survey.n_bytes, self._buffer_bytes, self._folder)
+            _require_disk(survey.n_bytes, self._buffer_bytes, self._folder)
         found = distributed.gathered((survey.n_rows, survey.n_batches, survey.is_regular, survey.first), group)
         counts, n_batches, are_regular, firsts = map(list, zip(*found, strict=True))
         if sum(counts) == 0:
-            raise InputError("The training batches have no rows. Give them at least one.")
+            raise InputError(NO_ROWS)
         if not all(are_regular) or len({layout_of(first) for first in firsts if first}) > 1:
             raise InputError(
                 "Rows of different batches are mixed, to shuffle them or to even out the ranks' steps, but they "
@@ -112,22 +130,23 @@ class StreamedBatches:
             )
         in_all = sum(n_batches) if self._batch_size is None else sum(counts) / self._batch_size
         first = firsts[counts.index(max(counts))]
-        self._known_plan = _Plan(
-            distributed.rank_in(group), counts, math.ceil(in_all / len(counts)), layout_of(first), as_bytes(first)
-        )
+        n_steps = n_steps or math.ceil(in_all / len(counts))
+        self._known_plan = _Plan(distributed.rank_in(group), counts, n_steps, layout_of(first), _as_bytes(first))
+        self._counted_in = fit[0] if (fit := _FIT.get()) else None
         return self._known_plan
 
     @property
     def _plan(self) -> _Plan:
-        return self._known_plan or self._join(None)
+        fit, ranks = _FIT.get() or (self._counted_in, lambda: None)
+        return self._known_plan if self._known_plan and fit is self._counted_in else self._join(ranks())
 
     def _rows_of_steps(self, epoch: int) -> Iterator[Tensor]:
         plan = self._plan
         n_rows, width = plan.rows_of_ranks[plan.rank], plan.filler.shape[1]
         generator = ops.seeded(self._seed, plan.rank, epoch)
-        parts = shuffled(self._source_as_bytes(), n_rows, width, self._buffer_bytes, generator, self._folder)
+        parts = _shuffled(self._source_as_bytes(), n_rows, width, self._buffer_bytes, generator, self._folder)
         bounds = (n_rows * step // plan.n_steps for step in range(plan.n_steps + 1))
-        return recut(parts, (stop - start for start, stop in itertools.pairwise(bounds)), width)
+        return _recut(parts, (stop - start for start, stop in itertools.pairwise(bounds)), width)
 
     def _source_as_bytes(self) -> Iterator[Tensor]:
         n_rows, seen = self._plan.rows_of_ranks[self._plan.rank], 0
@@ -136,52 +155,93 @@ class StreamedBatches:
                 break
             if layout_of(batch) != self._plan.layout:
                 raise InputError("The batches' rows changed in shape or dtype after the first pass. Keep one form.")
-            yield as_bytes(batch)
+            yield _as_bytes(batch)
         require_same_pass(n_rows, seen)
 
-    def _weighted(self, rows: Tensor) -> Batch:
+    def _weighted(self, rows: Tensor) -> Tensors:
         """DDP takes the mean of the ranks' mean losses. With these weights, that is the mean over all their rows."""
         plan, n_own = self._plan, len(rows)
         if n_own < 2:  # every rank must take each step, and a batch norm needs two rows
             rows = torch.cat([rows, plan.filler])
-        x, y, *given = from_bytes(rows, plan.layout)
+        x, y, *given = _from_bytes(rows, plan.layout)
         weights = torch.zeros(len(rows), dtype=torch.promote_types(x.dtype, torch.float32), device=x.device)
         weights[:n_own] = len(rows) * len(plan.rows_of_ranks) * plan.n_steps / self.n_rows
         return x, y, weights * given[0] if given else weights
 
 
-class CountedBatches:
-    """The batches of a source as they come, with the length that a schedule needs."""
+def _as_bytes(batch: Tensors) -> Tensor:
+    parts = [tensor.detach().cpu().clone(memory_format=torch.contiguous_format).view(-1) for tensor in batch]
+    return torch.cat([part.view(torch.uint8).view(len(batch[0]), -1) for part in parts], 1)
 
-    def __init__(self, source: Iterable[Any], n_batches: int, n_rows: int, *, is_alone: bool) -> None:
-        self._source, self._n_batches, self._is_alone = source, n_batches, is_alone
-        self.n_rows = n_rows  # of all ranks together
 
-    @property
-    def sampler(self) -> Any:
-        return getattr(self._source, "sampler", None)
+def _from_bytes(rows: Tensor, layout: Layout) -> Tensors:
+    parts = rows.split([dtype.itemsize * math.prod(shape) for dtype, shape in layout], 1)
+    return tuple(
+        part.clone(memory_format=torch.contiguous_format).view(-1).view(dtype).view(len(rows), *shape)
+        for part, (dtype, shape) in zip(parts, layout, strict=True)
+    )
 
-    @property
-    def batch_sampler(self) -> Any:
-        return getattr(self._source, "batch_sampler", None)
 
-    def __len__(self) -> int:
-        return self._n_batches
+def _recut(parts: Iterable[Tensor], sizes: Iterable[int], width: int) -> Iterator[Tensor]:
+    """The same rows, in parts of these sizes. It reads on to the end before it gives the last."""
+    parts, sizes = iter(parts), iter(sizes)
+    rest, size = torch.empty(0, width, dtype=torch.uint8, device="cpu"), next(sizes, None)
+    while size is not None:
+        cut, filled = rest.new_empty(size, width), 0
+        while filled < size:
+            rest = rest if len(rest) else next(parts)
+            taken = min(len(rest), size - filled)
+            cut[filled : filled + taken], rest, filled = rest[:taken], rest[taken:], filled + taken
+        if (size := next(sizes, None)) is None:
+            next(parts, None)
+        yield cut
 
-    def __iter__(self) -> Iterator[Batch]:
-        seen = 0
-        for batch in tensor_batches(self._source):
-            seen += 1
-            yield batch
-        # A shorter epoch harms only other ranks, which would wait for the missing steps.
-        if seen < (1 if self._is_alone else self._n_batches):
-            raise InputError(
-                f"The source had {self._n_batches:,} batches in the first pass, and {seen:,} in a later one. "
-                "It is read in each epoch, so __iter__ must start anew and bring the same rows."
-            )
 
-    def _sample(self, n_rows: int) -> Iterator[Batch]:
-        """Batches from all along this rank's source, for about so many rows of all ranks."""
-        n_wanted = min(math.ceil(len(self) * n_rows / self.n_rows), len(self))
-        wanted = {len(self) * (2 * index + 1) // (2 * n_wanted) for index in range(n_wanted)}
-        return (batch for index, batch in enumerate(self) if index in wanted)
+def _shuffled(
+    parts: Iterable[Tensor], n_rows: int, width: int, buffer_bytes: int, generator: torch.Generator, folder: Folder
+) -> Iterator[Tensor]:
+    """The rows in random order, about a buffer at a time.
+
+    Each bufferful is shuffled and written as a run. Then each bucket takes its share of every run, and is shuffled.
+    """
+    height = max(buffer_bytes // width, 1)
+    sizes = [min(height, n_rows - start) for start in range(0, n_rows, height)]
+    runs = (_permuted(run, generator) for run in _recut(parts, sizes, width))
+    if len(sizes) <= 1:
+        yield from runs
+        return
+    with tempfile.TemporaryFile(dir=folder) as file:  # it has no name, so even a killed process leaves nothing
+        for run in runs:
+            file.write(run.numpy().data)
+        del run
+        for bucket in range(len(sizes)):
+            # The run's number staggers the rounding, so that buckets are even when they outnumber a run's rows.
+            spans = [[(size * b + run) // len(sizes) for b in (bucket, bucket + 1)] for run, size in enumerate(sizes)]
+            lengths = [stop - start for start, stop in spans]
+            rows = torch.empty(sum(lengths), width, dtype=torch.uint8, device="cpu")
+            for index, ((start, stop), piece) in enumerate(zip(spans, rows.split(lengths), strict=True)):
+                if stop > start:
+                    file.seek((index * height + start) * width)
+                    file.readinto(piece.numpy().data)
+            yield _permuted(rows, generator)
+
+
+def _require_disk(n_bytes: int, buffer_bytes: int, folder: Folder) -> None:
+    if n_bytes <= buffer_bytes:
+        return
+    place = tempfile.gettempdir() if folder is None else folder
+    try:
+        free = shutil.disk_usage(place).free
+    except OSError as error:
+        raise InputError(
+            f"The rows cannot be shuffled in {place} ({error.strerror}). Name a folder that exists."
+        ) from error
+    if n_bytes > free:
+        raise InputError(
+            f"Shuffling the rows takes {n_bytes / 2**30:.3g} GiB in {place}, which has {free / 2**30:.3g} GiB free. "
+            "Set TMPDIR to a larger disk, or pass StreamedBatches(batches, folder=...)."
+        )
+
+
+def _permuted(rows: Tensor, generator: torch.Generator) -> Tensor:
+    return rows.index_select(0, torch.randperm(len(rows), generator=generator, device="cpu"))

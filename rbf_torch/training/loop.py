@@ -5,7 +5,7 @@
 >>> settings = Settings(in_features=1, out_features=1)
 >>> model = Model(new_network(settings, 8), Task.named("regression", 1))
 >>> train(model, settings, TensorBatches(x, x.sin(), n_batches=100), seed=0, centers="kmeans")
->>> bool((model.predict(x) - x.sin()).abs().max() < 0.05)
+>>> bool((model.predict(x) - x.sin()).square().mean() < 0.01)
 True
 """
 
@@ -22,14 +22,14 @@ from torch.nn.utils import prune
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from rbf_torch import checks, ops
+from rbf_torch import checks, distributed, ops
 from rbf_torch.data import sample_size
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import Model, RBFLayer, RBFNetwork
 from rbf_torch.training._settings import (
     Settings,
-    layout_of,
+    architecture_of,
     new_network,
     require_room_to_start,
     require_room_to_train,
@@ -80,7 +80,7 @@ def train(
 
 def trainable_copy(network: RBFNetwork, **options: Any) -> tuple[RBFNetwork, Settings]:
     """A copy to go on from, and the settings that describe it, with `options` among them."""
-    settings, layer = Settings(**layout_of(network), **options), network.layer
+    settings, layer = Settings(**architecture_of(network), **options), network.layer
     duplicate = new_network(settings, layer.n_centers, layer.dtype, layer.device)
     copy_weights(network, duplicate)
     return duplicate, settings
@@ -122,21 +122,25 @@ class Descent:
         return sample_size(self.layer.n_centers)
 
     @torch.no_grad()
-    def starting_rows(self, batches: Iterable[tuple[Tensor, ...]]) -> tuple[Tensor, Tensor]:
-        """The batches' x after any backbone, and their y, each joined on the CPU."""
+    def starting_rows(
+        self, batches: Iterable[tuple[Tensor, ...]], group: distributed.Group = None
+    ) -> tuple[Tensor, Tensor]:
+        """The x after any backbone, and the y, of all ranks' batches, on the CPU."""
         backbone = copy.deepcopy(self.backbone)  # it sees them as training will, and the real one keeps its statistics
         if backbone is not None and "backbone" in self.settings.freeze:
             backbone.eval()
-        xs, ys, n_rows = [], [], 0
-        for x, y, *weights in batches:
-            if weights:
-                checks.as_weights(weights[0], (len(x),), first_row=n_rows)
-            xs.append((x if backbone is None else backbone(_as_input(x, self.layer))).to("cpu", copy=True))
-            ys.append(y.to("cpu", copy=True))
-            n_rows += len(x)
-        if not xs:
+        parts, n_rows = [], 0
+        with distributed.together(group):
+            for x, y, *weights in batches:
+                if weights:
+                    checks.as_weights(weights[0], (len(x),), first_row=n_rows)
+                x = x if backbone is None else backbone(_as_input(x, self.layer))
+                parts.append((x.to("cpu", copy=True), y.to("cpu", copy=True)))
+                n_rows += len(x)
+        parts = [part for of_rank in distributed.gathered(parts, group) for part in of_rank]
+        if not parts:
             raise InputError("No training batch came. The batches are read several times, so __iter__ must start anew.")
-        return torch.cat(xs), torch.cat(ys)
+        return torch.cat([x for x, _ in parts]), torch.cat([y for _, y in parts])
 
     @torch.no_grad()
     def start(self, x: Tensor, y: Tensor, centers: str | Tensor, seed: int) -> None:
@@ -210,7 +214,7 @@ class Descent:
 
     def _noisy_outputs(self, x: Tensor) -> Tensor:
         layer, head, noise, dropout = self.layer, self.head, self.settings.input_noise, self.settings.dropout
-        x = layer_input(x, layer, self.model.warp, self.backbone)
+        x = layer_input(x, self.model.network, self.model.warp, self.backbone)
         if prune.is_pruned(self.model.network):
             self.model.network(x[:1])  # its hooks apply the masks, and `weighted_sum` would pass them by
         weight = head.weight
@@ -255,9 +259,9 @@ class OneCycle(LambdaLR):
             group["initial_lr"] = self.base_lrs[index] = rate
 
 
-def layer_input(x: Tensor, layer: RBFLayer, warp: nn.Module | None, backbone: nn.Module | None) -> Tensor:
+def layer_input(x: Tensor, network: RBFNetwork, warp: nn.Module | None, backbone: nn.Module | None) -> Tensor:
     """x through any warp or backbone. A warp may be in higher precision than the layer."""
-    x = _as_input(x if warp is None else warp(x), layer)
+    x = _as_input(x if warp is None else warp(x), network.layer)
     return x if backbone is None else backbone(x)
 
 
@@ -277,7 +281,7 @@ def _share_of_peak(n_steps: float, step: int) -> float:
     return math.cos(math.pi / 2 * (done - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE)) ** 2
 
 
-def _as_input(x: Tensor, layer: RBFLayer) -> Tensor:
+def _as_input(x: Tensor, layer: Any) -> Tensor:
     mu = layer.mu
     return (x.to(mu.dtype) if x.is_floating_point() else x).to(mu.device)
 

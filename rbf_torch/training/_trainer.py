@@ -1,0 +1,70 @@
+"""What a module that starts from its data needs of a Trainer and its callbacks."""
+
+import math
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import LearningRateFinder, ModelPruning, StochasticWeightAveraging, WeightAveraging
+from torch import nn
+
+from rbf_torch import distributed
+from rbf_torch.errors import InputError
+
+_ARRIVED = 2**40  # more than any loader's length
+
+
+def group_of(trainer: Trainer) -> distributed.Group:
+    return torch.distributed.group.WORLD if trainer.world_size > 1 else None
+
+
+def load_batches(trainer: Trainer) -> None:
+    """Have `trainer.train_dataloader` set now, and not just before the first step."""
+    max_epochs = trainer.max_epochs
+    if trainer.train_dataloader is not None or (max_epochs == -1 and trainer.ckpt_path):
+        return  # a loader with a state gets it from the checkpoint only if it is loaded late
+    trainer.fit_loop.max_epochs = 1
+    try:
+        _ = trainer.estimated_stepping_batches  # loads them, in a run with a last epoch
+    finally:
+        trainer.fit_loop.max_epochs = max_epochs
+    wait_until_loaded(trainer)
+
+
+def wait_until_loaded(trainer: Trainer) -> None:
+    """A barrier that also answers ranks that are still loading.
+
+    Lightning sums the ranks' lengths once for each tensor in a list of batches, so with unlike lists it would hang.
+    """
+    arrived, group = torch.tensor(_ARRIVED, device=trainer.strategy.root_device), group_of(trainer)
+    while distributed.summed(arrived.clone(), group) < trainer.world_size * _ARRIVED:
+        pass
+
+
+def steps_after(trainer: Trainer, n_batches: float, n_epochs_done: int = 0, n_steps_done: int = 0) -> float:
+    """The optimiser's steps that are left of the run, in epochs of so many batches."""
+    by_steps = math.inf if trainer.max_steps == -1 else trainer.max_steps - n_steps_done
+    if trainer.max_epochs is None or trainer.max_epochs == -1 or math.isinf(n_batches):
+        return by_steps
+    return min(by_steps, math.ceil(n_batches / trainer.accumulate_grad_batches) * (trainer.max_epochs - n_epochs_done))
+
+
+def has_rate_finder(trainer: Trainer) -> bool:
+    """`Tuner.lr_find` adds this callback, which sets all callbacks aside for as long as its trial runs."""
+    return any(isinstance(callback, LearningRateFinder) for callback in trainer.callbacks)  # type: ignore[attr-defined]
+
+
+def renew_copies(module: LightningModule) -> None:
+    """These callbacks copy the weights in `setup`, before the centres have their number or their place."""
+    for callback in module.trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, StochasticWeightAveraging | WeightAveraging | ModelPruning):
+            callback.setup(module.trainer, module, "fit")
+
+
+def require_statistics_kept(trainer: Trainer, frozen: nn.Module) -> None:
+    """SWA ends by clearing every batch norm, and one in evaluation mode never fills again."""
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, StochasticWeightAveraging) and callback.pl_module_contains_batch_norm(frozen):  # type: ignore[arg-type]
+            raise InputError(
+                "StochasticWeightAveraging would erase the statistics of the frozen backbone's batch norms. "
+                "Pass WeightAveraging or EMAWeightAveraging instead, or leave 'backbone' out of `freeze`."
+            )
