@@ -10,15 +10,11 @@ import torch
 
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import Intervals, calibrate
+from rbf_torch.tables._legacy import FORMAT, LegacyReader, State, has_columns, state_of
 from rbf_torch.tables._model import TableModel
-from rbf_torch.tables.cells import IN_SECONDS, Reading, category_key, is_number
-from rbf_torch.tables.columns import AS_DIGITS, PreparedTable, open_table
-from rbf_torch.tables.read import Shards
+from rbf_torch.tables.cells import Reading
+from rbf_torch.tables.columns import PreparedTable, open_table
 from rbf_torch.training import RBFModule, TensorDataModule
-
-State = Mapping[str, Any] | None  # the data module's part of a checkpoint
-
-_FORMAT = 3
 
 
 class TableDataModule(TensorDataModule):
@@ -29,7 +25,7 @@ class TableDataModule(TensorDataModule):
         target: The column to predict.
         dataset: In place of a table: breast_cancer, diabetes, digits or iris.
         task: "regression" or "classification". None infers it from the target.
-        drop: Schema to leave out.
+        drop: Columns to leave out.
         header: False names the columns 1, 2, 3 and so on.
         batch_size: Rows in a batch, on each device.
         validation_share: The share of the rows that is held out at random.
@@ -77,15 +73,15 @@ class TableDataModule(TensorDataModule):
         )
         self._path, self._header, self._drop, self._reading = table, header, names, reading
         self._open = partial(open_table, table, target, dataset=dataset, task=task, header=header)
-        earlier = self._read_as_then(_stored_state(checkpoint)) if checkpoint else None
-        self._set_table(*earlier or (self._open(drop=names, reading=reading), _FORMAT))
+        earlier = self._legacy_table(_stored_state(checkpoint)) if checkpoint else None
+        self._set_table(*earlier or (self._open(drop=names, reading=reading), FORMAT))
         super().__init__(
             self.table.x, self.table.y, batch_size=batch_size, validation_share=validation_share, seed=seed
         )
 
     def state_dict(self) -> dict[str, Any]:
         # A run that went on from an earlier format stays in it, so that its own checkpoints are read the same way.
-        return {"columns": _columns_of(self.table)} | ({} if self._format == 1 else {"format": self._format})
+        return state_of(self.table, self._format)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if not self._follow(state_dict):
@@ -113,49 +109,19 @@ class TableDataModule(TensorDataModule):
 
     def _follow(self, state: State) -> bool:
         """Whether the table has the state's columns, if need be after it is read again as its release read it."""
-        is_settled = self._format < _FORMAT and _has_columns(self.table, state)
-        if not is_settled and (earlier := self._read_as_then(state)):
+        is_settled = self._format < FORMAT and has_columns(self.table, state)
+        if not is_settled and (earlier := self._legacy_table(state)):
             self._set_table(*earlier)
             self._hold(self.table.x, self.table.y)
-        return _has_columns(self.table, state)
+        return has_columns(self.table, state)
 
     def _set_table(self, table: PreparedTable, state_format: int) -> None:
         self.table, self._format = table, state_format
-        self._splits_by_copies = state_format == _FORMAT  # or an earlier run would be scored on rows that it trained on
+        self._splits_by_copies = state_format == FORMAT  # or an earlier run would be scored on rows that it trained on
         self.in_features, self.out_features, self.task = table.x.shape[1], table.target.width, table.target.kind
 
-    def _read_as_then(self, state: State) -> tuple[PreparedTable, int] | None:
-        """The table and the format of an earlier release's state, whose weights are for the scales of that time."""
-        if not state or state.get("format", 1) >= _FORMAT:
-            return None
-        state_format, reading = state.get("format", 1), replace(self._reading, as_is=True)
-        read = self._read_as_format_1 if state_format == 1 and self._path else self._read_as_format_2
-        try:
-            table = read({name: categories for name, *categories in state["columns"]}, reading)
-        except InputError:  # it is another table
-            return None
-        return (table, state_format) if _has_columns(table, state) else None
-
-    def _read_as_format_1(self, columns: Mapping[str, list[str]], reading: Reading) -> PreparedTable:
-        """With no dates, identifiers or merged spellings."""
-        types = {name: "exact" if categories else "number" for name, categories in columns.items()}
-        *_, target = columns
-        if all(map(is_number, columns[target])):  # classes that are numbers have their own order, and their own gaps
-            types[target] = "number"
-        names = Shards(str(self._path), [target] if self._header else None, reading).columns
-        unused = [name for name in names if name not in types]
-        return self._open(drop=self._drop + unused, reading=replace(reading, types=types))
-
-    def _read_as_format_2(self, columns: Mapping[str, list[str]], reading: Reading) -> PreparedTable:
-        """With no durations in text, and with 20240131 as a number."""
-        table = self._open(drop=self._drop, reading=reading)
-        numbers = [feature.name for feature in table.features if feature.kind == "number"]
-        unused = [name for name in numbers if name not in columns and table.remarks.get(name) == IN_SECONDS]
-        types = {name: "text" for name in numbers if columns.get(name)}
-        types |= {name: "number" for name, remark in table.remarks.items() if remark == AS_DIGITS}
-        if not (unused or types):
-            return table
-        return self._open(drop=self._drop + unused, reading=replace(reading, types={**reading.types, **types}))
+    def _legacy_table(self, state: State) -> tuple[PreparedTable, int] | None:
+        return LegacyReader(self._open, self._path, self._header, self._drop, self._reading).read_for(state)
 
 
 def _stored_state(checkpoint: str) -> State:
@@ -168,15 +134,3 @@ def _stored_state(checkpoint: str) -> State:
 def _state_behind(module: Any) -> State:
     """That of the checkpoint which the module was loaded from, if any."""
     return getattr(module, "_stored_data_states", {}).get(TableDataModule.__qualname__)
-
-
-def _columns_of(table: PreparedTable) -> list[list[str]]:
-    columns = [*table.features, table.target]
-    return [[column.name, *getattr(column, "categories", getattr(column, "labels", []))] for column in columns]
-
-
-def _has_columns(table: PreparedTable, state: State) -> bool:
-    def spelled_one_way(columns: list[list[str]]) -> list[list[str]]:
-        return [[name, *map(category_key, categories)] for name, *categories in columns]
-
-    return spelled_one_way(_columns_of(table)) == spelled_one_way((state or {}).get("columns", []))

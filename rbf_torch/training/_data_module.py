@@ -5,7 +5,7 @@ from lightning import LightningDataModule
 from torch import Tensor
 
 from rbf_torch import checks, ops
-from rbf_torch.data import find_copies
+from rbf_torch.data import find_copies, hold_out
 from rbf_torch.errors import InputError
 from rbf_torch.training._tensor_batches import TensorBatches
 
@@ -53,11 +53,10 @@ class TensorDataModule(LightningDataModule):
         copies = find_copies(x.flatten(1), targets) if self._validation_share and self._splits_by_copies else None
         groups = torch.arange(len(x)) if copies is None else copies.groups.unique(return_inverse=True)[1]
         ranks = torch.randperm(int(groups.max()) + 1, generator=ops.seeded(self._seed)).argsort()
-        n_held_out = int(self._validation_share * len(ranks))
-        ranks, order = ranks[groups].sort(stable=True)
-        n_validation = int((ranks < n_held_out).sum())
-        self.validation_rows, self.training_rows = order[:n_validation], order[n_validation:]
-        self.distinct_validation_rows = order[torch.searchsorted(ranks, torch.arange(n_held_out))]
+        order, n_held_out = ranks[groups].argsort(stable=True), int(self._validation_share * len(ranks))
+        split = hold_out(order, n_held_out, None if copies is None else groups)
+        self.training_rows, self.validation_rows = split.training, split.validation
+        self.distinct_validation_rows = split.distinct_validation
 
     def train_dataloader(self) -> TensorBatches:
         return self._batches(self.training_rows, self._seed)

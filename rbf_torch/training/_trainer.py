@@ -35,8 +35,8 @@ def wait_until_loaded(trainer: Trainer) -> None:
 
     Lightning sums the ranks' lengths once for each tensor in a list of batches, so with unlike lists it would hang.
     """
-    arrived, group = torch.tensor(_ARRIVED, device=trainer.strategy.root_device), group_of(trainer)
-    while distributed.summed(arrived.clone(), group) < trainer.world_size * _ARRIVED:
+    strategy, all_arrived = trainer.strategy, trainer.world_size * _ARRIVED
+    while strategy.reduce(torch.tensor(_ARRIVED, device=strategy.root_device), reduce_op="sum") < all_arrived:
         pass
 
 
