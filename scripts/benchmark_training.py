@@ -82,7 +82,7 @@ def peers(options: argparse.Namespace) -> None:
     if options.data is None:
         print("peers: skipped, as --data was not given")
         return
-    from rbf_torch import training  # noqa: F401  # imports are not part of the work
+    torch.optim.AdamW([torch.zeros(1)])  # the first one loads much of torch, and imports are not part of the work
 
     fitters = {
         "rbf-torch": partial(fit_auto, options.device),
@@ -109,7 +109,9 @@ def peers(options: argparse.Namespace) -> None:
 def step(options: argparse.Namespace) -> None:
     from lightning import Trainer
 
-    from rbf_torch.training import RBFModule, TensorBatches, train_quietly
+    from rbf_torch.nn import Model
+    from rbf_torch.task import Task
+    from rbf_torch.training import RBFModule, TensorBatches, loop
 
     n_steps, device = 400, torch.device(options.device)
     x = torch.randn(256 * n_steps, 8, generator=seeded()).to(device)
@@ -123,9 +125,9 @@ def step(options: argparse.Namespace) -> None:
         return network
 
     def as_in_fit(_seed: int) -> rbf.RBFNetwork:
-        module = RBFModule.from_network(start())
-        train_quietly(module, TensorBatches(x, y), device, lambda step: None)
-        return module.network
+        network, settings = loop.trainable_copy(start())
+        loop.train(Model(network, Task.named("regression", 1)), settings, TensorBatches(x, y), seed=0)
+        return network
 
     def plain_trainer(_seed: int) -> rbf.RBFNetwork:
         module = RBFModule.from_network(start())

@@ -92,6 +92,7 @@ class TableDataModule(TensorDataModule):
 
     def setup(self, stage: str) -> None:
         self._follow(_state_behind(self.trainer and self.trainer.lightning_module))
+        super().setup(stage)
 
     def table_model(self, module: RBFModule) -> TableModel:
         """The trained module with this table's encoding. Its `save` writes a file for `rbf-torch predict`."""

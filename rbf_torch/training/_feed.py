@@ -8,10 +8,10 @@ from lightning import LightningModule
 
 from rbf_torch import distributed
 from rbf_torch.errors import InputError, warn
-from rbf_torch.training._loaders import USE_THE_HELPER, Epoch, plan_epoch
+from rbf_torch.training._loaders import Epoch, plan_epoch
 from rbf_torch.training._streamed import count_streams_anew
 from rbf_torch.training._survey import Tensors
-from rbf_torch.training._trainer import group_of, wait_until_loaded
+from rbf_torch.training._trainer import USE_THE_HELPER, group_of, wait_until_loaded
 
 _AT_ONCE = -1  # as `reload_dataloaders_every_n_epochs`, it makes a reload due although no epoch has passed
 

@@ -24,9 +24,7 @@ from rbf_torch.errors import InputError, warn
 from rbf_torch.training._streamed import NO_ROWS, StreamedBatches
 from rbf_torch.training._survey import Survey, Tensors, tensor_batches
 from rbf_torch.training._tensor_batches import TensorBatches, first_batches
-from rbf_torch.training._trainer import group_of
-
-USE_THE_HELPER = "Pass rbf_torch.training.StreamedBatches(batches)"
+from rbf_torch.training._trainer import USE_THE_HELPER, group_of
 
 _FEWEST_ROWS = 32_768  # that tell whether a source is sorted
 _MOST_BATCHES, _MOST_BYTES = 2**16, 2**30  # that are read of a source that may have no end

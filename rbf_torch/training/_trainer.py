@@ -10,6 +10,8 @@ from torch import nn
 from rbf_torch import distributed
 from rbf_torch.errors import InputError
 
+USE_THE_HELPER = "Pass rbf_torch.training.StreamedBatches(batches)"
+
 _ARRIVED = 2**40  # more than any loader's length
 
 
@@ -22,12 +24,17 @@ def load_batches(trainer: Trainer) -> None:
     max_epochs = trainer.max_epochs
     if trainer.train_dataloader is not None or (max_epochs == -1 and trainer.ckpt_path):
         return  # a loader with a state gets it from the checkpoint only if it is loaded late
-    trainer.fit_loop.max_epochs = 1
+    module = trainer.lightning_module
+    allows_zero = module.allow_zero_length_dataloader_with_multiple_devices
+    trainer.fit_loop.max_epochs, module.allow_zero_length_dataloader_with_multiple_devices = 1, True
     try:
         _ = trainer.estimated_stepping_batches  # loads them, in a run with a last epoch
     finally:
-        trainer.fit_loop.max_epochs = max_epochs
+        trainer.fit_loop.max_epochs, module.allow_zero_length_dataloader_with_multiple_devices = max_epochs, allows_zero
     wait_until_loaded(trainer)
+    lengths = distributed.gathered(trainer.num_training_batches, group_of(trainer))
+    if any(lengths) and not all(lengths):
+        raise InputError(f"Lightning takes no step on a rank with no rows. {USE_THE_HELPER} on every rank.")
 
 
 def wait_until_loaded(trainer: Trainer) -> None:

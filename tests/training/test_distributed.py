@@ -93,9 +93,17 @@ def train_on_this_rank(folder):
     run.fit(module, StreamedBatches(source), source)
     states["classes"] = dict(module.named_parameters()), run.test(module, source, verbose=False)
     errors = []
-    for fault in (iter([(X, Y)]), [(X, Y, -Y[:, 0].abs())], [(X.double(), Y)], Source(x, y), []):
+    for fault in (
+        iter([(X, Y)]),
+        [(X, Y, -Y[:, 0].abs())],
+        [(X.double(), Y)],
+        Source(x, y),
+        DataLoader(TensorDataset(x, y)),
+    ):
         try:
-            trained(RBFModule(2, 1, 8), fault if rank else Source(X, Y, Y[:, 0].abs()), 2)
+            trained(
+                RBFModule(2, 1, 8), fault if rank else Source(X, Y, Y[:, 0].abs()), 2, use_distributed_sampler=False
+            )
         except InputError as error:
             errors.append(str(error))
     torch.save((states, errors), folder / f"{rank}.pt")

@@ -195,6 +195,13 @@ def test_bad_input_names_its_cause(trainer, options, data, message):
         trainer(1).fit(RBFModule(2, 1, 8, **options), DataLoader(list(data(*waves())), batch_size=None))
 
 
+def test_a_data_module_refuses_a_batch_size_before_lightning_patches_the_data_loader(trainer):
+    data = TensorDataModule(*waves())
+    data.batch_size = 0
+    with pytest.raises(rbf.InputError, match="batch_size"):
+        trainer(1).fit(RBFModule(2, 1, 8), data)
+
+
 def test_weights_can_be_averaged_and_one_row_validated(trainer):
     x, y = waves()
     module = RBFModule(2, 1, 16)
