@@ -99,6 +99,7 @@ def train_on_this_rank(folder):
         [(X.double(), Y)],
         Source(x, y),
         DataLoader(TensorDataset(x, y)),
+        [],
     ):
         try:
             trained(
@@ -157,7 +158,7 @@ def test_shards_of_sorted_rows_are_all_sampled_learned_and_scored(ranks, cut):
 def test_bad_input_on_one_rank_is_an_error_on_both(run):
     for errors in run["errors"]:
         for cause, error in zip(
-            ["can be read once", "negative", "in dtype", *["StreamedBatches"] * 2], errors, strict=True
+            ["can be read once", "negative", "in dtype", *["StreamedBatches"] * 3], errors, strict=True
         ):
             assert cause in error
 
