@@ -81,6 +81,7 @@ class Validation:
         return scores
 
     def _summed(self, centers: Tensor, gammas: Sequence[float]) -> dict[float, NormalEquations]:
+        """As `factorize` sums them, but side by side."""
         systems = {gamma: self._equations(centers, gamma) for gamma in gammas}
         for tile in self.training.tiles(max(centers.shape), centers.device):
             shared = self.family.shared(tile.x, centers)

@@ -204,7 +204,7 @@ def _split(
     ):
         return rows, None
     training, held_out = rows.split(
-        min(max(rows.n_groups // 5, 1), _MOST_VALIDATION_ROWS), bool(task.n_classes), generator
+        min(max(rows.n_groups // 5, 1), _MOST_VALIDATION_ROWS), task.is_stratified, generator
     )
     if isinstance(sizes[-1], int):
         training = training[: max(_MOST_SEARCH_ROWS, 10 * sizes[-1])]

@@ -197,3 +197,17 @@ def test_bad_input_names_its_cause_and_leaves_the_head(arguments, message):
     with pytest.raises(InputError, match=message):
         fit_ridge(network, **({"x": x, "y": y} | arguments(x, y)))
     assert torch.equal(network.beta, before)
+
+
+def test_batches_that_change_between_passes_are_refused():
+    network, x, y = problem("cpu")
+
+    class Shrinking:
+        sizes = iter([200, 150])
+
+        def __iter__(self):
+            size = next(self.sizes)
+            yield x[:size], y[:size]
+
+    with pytest.raises(InputError, match="200 rows in the first pass, and 150"):
+        fit_ridge(network, Shrinking(), cv="loo")
