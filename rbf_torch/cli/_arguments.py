@@ -119,7 +119,9 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--no-novelty", action="store_true", help="leave out the column novelty")
     predict.add_argument("--explain", action="store_true", help="add the three centres that contribute most")
     for user_of_targets in (fit, compare, evaluate):
-        user_of_targets.add_argument("--as-is", action="store_true", help="take wild cells, subtotals and copies for data")
+        user_of_targets.add_argument(
+            "--as-is", action="store_true", help="take wild cells, subtotals and copies for data"
+        )
     for reporter in (fit, evaluate):
         reporter.add_argument("--json", action="store_true", help="print the result as JSON")
     return root

@@ -118,7 +118,7 @@ class ModelEstimator(TorchEstimator):
 
     def _outputs(self, X: Any) -> Tensor:
         x = self._inputs(X)
-        return self.model_.outputs(x).double()
+        return self.model_.predict(x).double()
 
 
 @contextmanager

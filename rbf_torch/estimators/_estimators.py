@@ -201,7 +201,7 @@ class RBFClassifier(ClassifierMixin, ModelEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         x = self._inputs(X)
-        return self.classes_[self.model_.predict(x).numpy()]
+        return self.classes_[self.model_.classes(x).numpy()]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities (N, classes), among rows that are weighted as those of the fit were."""

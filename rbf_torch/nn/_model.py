@@ -27,7 +27,7 @@ class Intervals(Protocol):
 
 
 class Model(nn.Module):
-    """From encoded columns x (N, d) to predictions: task.predict(network(warp(x))).
+    """From encoded columns x (N, d) to predictions: network(warp(x)), and what the task makes of that.
 
     `forward` gives the network's outputs, with gradients. The other methods give none and work in tiles, and x may
     be on any device.
@@ -40,7 +40,7 @@ class Model(nn.Module):
         intervals: The errors of values, at rows that the network was not fitted to.
 
     >>> model = Model(RBFNetwork(RBFLayer(3, 16), 2), Task.named("classification", 2))
-    >>> model.predict(torch.zeros(5, 3)).shape, model.probabilities(torch.zeros(5, 3)).shape
+    >>> model.classes(torch.zeros(5, 3)).shape, model.probabilities(torch.zeros(5, 3)).shape
     (torch.Size([5]), torch.Size([5, 2]))
     """
 
@@ -65,17 +65,17 @@ class Model(nn.Module):
         """What the network takes."""
         return x if self.warp is None else self.warp.transform(x)
 
-    def outputs(self, x: Tensor) -> Tensor:
-        """(N, out), in the network's dtype."""
+    def predict(self, x: Tensor) -> Tensor:
+        """The outputs (N, out), as `RBFNetwork.predict` gives them: values, or a score for each class."""
         return self.network.predict(self.warped(x))
 
-    def predict(self, x: Tensor) -> Tensor:
-        """Values (N, out), or class numbers (N,)."""
-        return self.task.predict(self.outputs(x))
+    def classes(self, x: Tensor) -> Tensor:
+        """A classifier's class numbers (N,)."""
+        return self.task.predict(self.predict(x))
 
     def probabilities(self, x: Tensor) -> Tensor:
         """(N, classes), in float64."""
-        return self.logits_of(self.outputs(x)).softmax(-1)
+        return self.logits_of(self.predict(x)).softmax(-1)
 
     def logits_of(self, outputs: Tensor) -> Tensor:
         """What the softmax is taken of, in float64."""

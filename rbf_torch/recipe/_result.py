@@ -61,7 +61,7 @@ class Fit:
 
     def predict(self, x: Tensor) -> Tensor:
         """The outputs (N, out), for classes too."""
-        return replace(self, held_out_outputs=None).model.outputs(x)  # which spares the intervals
+        return replace(self, held_out_outputs=None).model.predict(x)  # which spares the intervals
 
 
 class Interrupted(KeyboardInterrupt):

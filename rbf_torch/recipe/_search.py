@@ -99,4 +99,4 @@ class Search:
 
 
 def outputs_at(rows: Rows, model: Model) -> Outputs:
-    return rows.with_outputs(model.outputs(rows.x))
+    return rows.with_outputs(model.predict(rows.x))

@@ -101,7 +101,7 @@ def _center_map(model: TableModel, x: Tensor, y: Tensor, by_class: bool) -> Figu
     coordinates = model.network.layer if isinstance(model.features[0], StringColumn) else model.warped
     rows_at, centers_at = coordinates(x).cpu().double(), coordinates(centers).cpu().double()
     if by_class:
-        of_rows, of_centers = y.numpy(), model.model.predict(centers).numpy()
+        of_rows, of_centers = y.numpy(), model.model.classes(centers).numpy()
     else:
         of_rows, of_centers = (model.target.decode(values.numpy()) for values in (y[:, None], model.outputs(centers)))
     return _plots.center_map(rows_at, centers_at, of_rows, of_centers, by_class)

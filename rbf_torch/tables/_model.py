@@ -230,7 +230,7 @@ class TableModel:
 
     def outputs(self, x: Tensor) -> Tensor:
         """The network's outputs (N, out), in float64, for encoded columns."""
-        return self.model.outputs(x).double()
+        return self.model.predict(x).double()
 
     def warped(self, x: Tensor) -> Tensor:
         return self.model.warped(x)

@@ -67,4 +67,4 @@ def test_the_model_of_classes_gives_calibrated_probabilities():
     truth = (2 * x[:, 0]).sigmoid()
     model = recipe.fit(x, truth.bernoulli(), recipe.Settings(n_centers=8), n_classes=2).model
     assert (model.probabilities(x)[:, 1] - truth).abs().mean() < 0.05
-    assert torch.equal(model.predict(x), model.probabilities(x).argmax(1))
+    assert torch.equal(model.classes(x), model.probabilities(x).argmax(1))
