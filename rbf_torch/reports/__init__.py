@@ -9,10 +9,10 @@ from rbf_torch.reports._metrics import Metric, amount, metric_of
 # matplotlib is slow to load, and printing a score needs none of it.
 if TYPE_CHECKING:
     from rbf_torch.reports._comparison import Comparison
-    from rbf_torch.reports._page import report_page
+    from rbf_torch.reports._page import report_page, write_report
 else:
     __getattr__, _, _ = lazy_loader.attach(
-        __name__, submod_attrs={"_comparison": ["Comparison"], "_page": ["report_page"]}
+        __name__, submod_attrs={"_comparison": ["Comparison"], "_page": ["report_page", "write_report"]}
     )
 
-__all__ = ["Comparison", "Metric", "amount", "metric_of", "report_page"]
+__all__ = ["Comparison", "Metric", "amount", "metric_of", "report_page", "write_report"]

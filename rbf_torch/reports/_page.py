@@ -4,6 +4,7 @@ import base64
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import jinja2
 import numpy as np
@@ -16,12 +17,16 @@ from rbf_torch.recipe import Fit, Trial
 from rbf_torch.reports import _plots
 from rbf_torch.reports._metrics import Metric, metric_of, rounded
 from rbf_torch.reports._relevance import relevance_of_columns
-from rbf_torch.tables import PreparedTable, StringColumn, TableModel
+from rbf_torch.tables import PreparedTable, StringColumn, TableModel, replace_file
 
 _SAMPLE = 2_000  # rows
 _MOST_CLASSES = 30
 _MOST_COLUMNS = 30
 _MOST_CENTERS = 1_024
+
+
+def write_report(path: Path, model: TableModel, rows: PreparedTable, fit: Fit, trials: Sequence[Trial]) -> None:
+    replace_file(path, report_page(model, rows, fit, trials))
 
 
 def report_page(model: TableModel, table: PreparedTable, fit: Fit, trials: Sequence[Trial]) -> bytes:

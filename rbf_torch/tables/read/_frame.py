@@ -27,7 +27,7 @@ def read_table(
 
     Args:
         path: "-" is standard input.
-        names: Schema that the table should have.
+        names: Columns that the table should have.
         as_text: Schema whose cells are kept as they were typed. None means all.
         header: If False, the columns are named 1, 2, 3 and so on.
     """
