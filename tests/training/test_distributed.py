@@ -150,7 +150,7 @@ def test_alpha_and_each_row_count_the_same_however_the_rows_are_sharded(ranks, c
 def test_shards_of_sorted_rows_are_all_sampled_learned_and_scored(ranks, cut):
     assert sorted(ranks[0][cut, "all"]["network.layer.mu"].tolist()) == sorted(X.tolist())
     logged, rmse = map(float, ranks[0][cut, "rmse"])
-    assert ranks[0][cut, "warnings"] == 2 * (cut == "uneven")
+    assert ranks[0][cut, "warnings"] == (cut == "uneven")  # of the source; a list is recut to the mean
     assert rmse < 0.5 * Y.std()
     assert logged == pytest.approx(rmse, rel=0.2 if "empty" in cut else 1e-4)
 
