@@ -20,10 +20,11 @@ class Feed:
     """`RBFModule` calls each method from the hook of the same name, on all ranks alike."""
 
     def __init__(self, module: LightningModule, *, may_mix: bool, is_read_ahead: bool, seed: Callable[[], int]) -> None:
-        self._module, self.trainer = module, module.trainer
+        self._module = module
+        self.trainer: Any = module.trainer  # some of a Trainer's arguments become attributes that it does not declare
         self._options: dict[str, Any] = {"may_mix": may_mix, "is_read_ahead": is_read_ahead, "seed": seed}
         self._limit = self.trainer.limit_train_batches
-        self._reloads = self.trainer.reload_dataloaders_every_n_epochs
+        self._reloads = self.trainer.reload_dataloaders_every_n_epochs  # type: ignore[attr-defined]
         self._loader: Any = None
         self._epoch = Epoch(None, math.inf)
         self._replacements: dict[int, Iterator[Tensors]] = {}  # of the current epoch alone

@@ -83,10 +83,8 @@ class Epoch:
 
     def replacements(self, number: int) -> Iterator[Tensors]:
         """For the epoch of this number."""
-        if isinstance(self.batches, StreamedBatches):
-            self.batches.set_epoch(number)
-        elif hasattr(sampler := getattr(self.batches, "sampler", None), "set_epoch"):
-            sampler.set_epoch(number)
+        if set_epoch := getattr(getattr(self.batches, "sampler", None), "set_epoch", None):
+            set_epoch(number)
         while True:
             batches = tensor_batches(self.batches)
             if (first := next(batches, None)) is None:

@@ -291,7 +291,7 @@ class RBFModule(LightningModule):
         layer, head = self.network.layer, self.network.head
         if n_centers == layer.n_centers:
             return
-        new = new_network(Settings.among(self.hparams), n_centers, self.dtype, self.device)
+        new = new_network(Settings.among(self.hparams), n_centers, layer.dtype, layer.device)
         layer.mu = new.layer.mu.requires_grad_(layer.mu.requires_grad)
         layer.log_gamma = new.layer.log_gamma.requires_grad_(layer.log_gamma.requires_grad)
         head.weight = new.head.weight.requires_grad_(head.weight.requires_grad)

@@ -103,7 +103,7 @@ class Descent:
 
     def __init__(self, model: Model, settings: Settings, backbone: nn.Module | None = None) -> None:
         self.model, self.settings, self.backbone = model, settings, backbone
-        self.layer: RBFLayer = model.network.layer  # type: ignore[assignment]
+        self.layer: RBFLayer = model.network.layer
         self.head = model.network.head
         self.losses: list[float] = []
         self.may_diverge = False
@@ -166,7 +166,7 @@ class Descent:
         # Adam moves each entry by about its rate. Logits have further to go than standardised values,
         # and a projection's entries add up over its columns.
         head_rate = rate * (10 / 3 if self.model.task.n_classes else 2 / 3 * min(1, 256 / layer.n_centers))
-        parts = [
+        parts: list[tuple[list[Tensor], float, float]] = [
             ([*_named(layer, "mu"), *_named(head, "bias"), *(warp.parameters() if warp else [])], rate, 0.0),
             (_named(layer, "log_gamma"), rate * 10 / 3, 0.0),
             (_named(layer, "projection"), rate * min(1, 16 / layer.in_features), 0.0),
