@@ -58,12 +58,6 @@ class TensorDataModule(LightningDataModule):
         self.training_rows, self.validation_rows = split.training, split.validation
         self.distinct_validation_rows = split.distinct_validation
 
-    def setup(self, stage: str) -> None:
-        # Refuse bad sizes here. Lightning patches torch's DataLoader around the hooks below, and an error leaves it so.
-        if stage == "fit":
-            n_ranks = self.trainer.world_size if self.trainer else 1
-            TensorBatches(self.training_rows, batch_size=self.batch_size, world_size=n_ranks)
-
     def train_dataloader(self) -> TensorBatches:
         return self._batches(self.training_rows, self._seed)
 

@@ -14,19 +14,16 @@ from rbf_torch.errors import InputError, warn
 from rbf_torch.nn import ColumnWarp, Model, RBFNetwork
 from rbf_torch.task import Task
 from rbf_torch.training import loop
-from rbf_torch.training._feed import Feed
-from rbf_torch.training._loaders import lent_batch, parsed
+from rbf_torch.training._loaders import for_training, pass_loaders_through
+from rbf_torch.training._reading_ahead import count_rows, known_sizes, parsed, sample
 from rbf_torch.training._settings import Settings, architecture_of, new_network
 from rbf_torch.training._trainer import (
     group_of,
     has_rate_finder,
-    load_batches,
     renew_copies,
     require_statistics_kept,
     steps_after,
 )
-
-_OF_ONE_FIT = ("_feed", "_descent", "on_before_batch_transfer")  # they hold its loaders
 
 
 class RBFModule(LightningModule):
@@ -55,7 +52,7 @@ class RBFModule(LightningModule):
         input_noise: The standard deviation of noise on the layer's input, in training.
         dropout: The share of the centres that sit out each step.
         mix_batches: Read a source that does not shuffle itself once before training, to count it. If its rows are
-            in some order, or the ranks' shards are uneven, take each step's batch from `StreamedBatches` of it.
+            in some order, or the ranks' shards are uneven, train on `StreamedBatches` of it.
             False takes the batches as they come, and starts from the first ones.
         seed: For the start, the noise, the dropout and that shuffle. None draws one from torch's global generator.
 
@@ -68,7 +65,6 @@ class RBFModule(LightningModule):
     """
 
     initialized: Tensor
-    _feed: Feed | None = None
     _descent: loop.Descent | None = None
     _are_rows_counted = False  # by a trainer, for n_centers="all"
     _awaits_rate_finder = False
@@ -146,44 +142,39 @@ class RBFModule(LightningModule):
         self.initialized.fill_(1)
 
     def setup(self, stage: str) -> None:
-        self._forget_the_fit()  # Lightning skips `teardown` after an error
+        self._descent = None  # Lightning skips `teardown` after an error
+        pass_loaders_through(self.trainer, self._training_batches)
         if stage != "fit":
             return
-        feed, self._awaits_rate_finder = self._current_feed(), has_rate_finder(self.trainer)
+        self._awaits_rate_finder = has_rate_finder(self.trainer)
         # The parameters must have their size before the optimiser and DDP take hold of them.
         if self.hparams["n_centers"] == "all" and not self.initialized:
-            load_batches(self.trainer)
-            self._resize(feed.epoch().count_rows(group_of(self.trainer)))
+            self.trainer.fit_loop.setup_data()
+            self._resize(count_rows(self.trainer))
             self._are_rows_counted = True
             renew_copies(self)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         # Lightning cannot clip for a fused optimiser in mixed precision.
         optimizer = self._new_descent().optimizer(fused=not self.trainer.gradient_clip_val)
+        schedule = loop.OneCycle(optimizer, self.trainer.estimated_stepping_batches)  # which loads the batches
         # No earlier hook has the device and a resumed checkpoint, and callbacks may copy the weights in any later one.
-        load_batches(self.trainer)
-        n_batches = self.trainer.num_training_batches
+        # A run with no last epoch loads its batches later, and starts in `on_train_start`.
         if self.trainer.train_dataloader is not None:
             self._start(self._new_descent())
-            n_batches = self._current_feed().epoch().n_batches
-        schedule = loop.OneCycle(optimizer, steps_after(self.trainer, n_batches))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_train_start(self) -> None:
-        trainer, feed = self.trainer, self._current_feed()
-        feed.on_train_start()
+        trainer = self.trainer
         if self.backbone is not None and "backbone" in self.hparams["freeze"]:
             require_statistics_kept(trainer, self.backbone)
             self.backbone.eval()  # or its batch norms would go on learning
         self._descent = descent = self._new_descent()
         descent.may_diverge = self._awaits_rate_finder and not has_rate_finder(trainer)
         self._start(descent)
-        self._refit_schedule(descent, feed.epoch().n_batches)
-        n_rows = feed.epoch().count_rows(group_of(trainer)) if self.hparams["alpha"] else 1
+        self._refit_schedule(descent, trainer.num_training_batches)
+        n_rows = count_rows(trainer) if self.hparams["alpha"] else 1
         descent.begin(n_rows, ops.seeded(self._seed(), self.global_rank, self.global_step, device=self.device))
-
-    def on_train_epoch_start(self) -> None:
-        self._current_feed().on_train_epoch_start()
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         return self._current_descent().loss(self.global_step, *parsed(batch))
@@ -194,14 +185,14 @@ class RBFModule(LightningModule):
     def on_train_epoch_end(self) -> None:
         descent = self._current_descent()
         descent.require_finite(self.global_step)
-        self._current_feed().on_train_epoch_end()
         # Once an epoch, because logging each step costs a third as much as the step.
         if descent.losses and not self.trainer.barebones:
             self.log("train_loss", sum(descent.losses) / len(descent.losses), prog_bar=True, sync_dist=True)
         descent.losses.clear()
 
     def teardown(self, stage: str) -> None:
-        self._forget_the_fit()
+        self._descent = None
+        pass_loaders_through(self.trainer, None)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         (self._descent or self._new_descent()).require_finite(self.global_step)
@@ -217,14 +208,6 @@ class RBFModule(LightningModule):
     def on_test_start(self) -> None:
         self.test_metrics.reset()
 
-    def on_validation_epoch_start(self) -> None:
-        if batch := lent_batch(self.trainer.val_dataloaders, group_of(self.trainer)):
-            self.trainer.strategy.validation_step(self.trainer.strategy.batch_to_device(batch), 0)
-
-    def on_test_epoch_start(self) -> None:
-        if batch := lent_batch(self.trainer.test_dataloaders, group_of(self.trainer)):
-            self.trainer.strategy.test_step(self.trainer.strategy.batch_to_device(batch), 0)
-
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self._score(batch, "val_loss", self.validation_metrics, dataloader_idx)
 
@@ -235,7 +218,7 @@ class RBFModule(LightningModule):
         return self(batch if isinstance(batch, Tensor) else batch[0])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name not in _OF_ONE_FIT}
+        return super().__getstate__() | {"_descent": None}  # which belongs to one fit
 
     def _new_descent(self) -> loop.Descent:
         model = Model(self.network, self._task, warp=self.warp)
@@ -246,25 +229,17 @@ class RBFModule(LightningModule):
             self._descent = self._new_descent()
         return self._descent
 
-    def _current_feed(self) -> Feed:
-        if self._feed is None or self._feed.trainer is not self.trainer:
-            is_read_ahead = not self.initialized or self.hparams["alpha"] > 0
-            may_mix = self.hparams.get("mix_batches", True)  # a module that was pickled whole may lack it
-            self._feed = Feed(self, may_mix=may_mix, is_read_ahead=is_read_ahead, seed=self._seed)
-        return self._feed
-
-    def _forget_the_fit(self) -> None:
-        if self._feed is not None:
-            self._feed.teardown()
-        self._feed = self._descent = None
+    def _training_batches(self, loader: Any) -> Any:
+        is_read_ahead = not self.initialized or self.hparams["alpha"] > 0
+        may_mix = self.hparams.get("mix_batches", True)  # a module that was pickled whole may lack it
+        return for_training(loader, self.trainer, may_mix=may_mix, is_read_ahead=is_read_ahead, seed=self._seed)
 
     def _start(self, descent: loop.Descent) -> None:
-        epoch, group, world_size = self._current_feed().epoch(), group_of(self.trainer), self.trainer.world_size
-        batch_size, n_rows = epoch.sizes(world_size)
+        group, (batch_size, n_rows) = group_of(self.trainer), known_sizes(self.trainer)
         with distributed.together(group):
             descent.require_room(batch_size, 0 if self.initialized else n_rows)
         if not self.initialized:
-            self.initialize(*descent.starting_rows(epoch.sample(descent.sample_size, world_size), group))
+            self.initialize(*descent.starting_rows(sample(self.trainer, descent.sample_size), group))
             for tensor in self.state_dict().values():
                 tensor.copy_(distributed.broadcast(tensor, group))
             renew_copies(self)

@@ -7,8 +7,7 @@ import itertools
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Self
@@ -23,15 +22,7 @@ from rbf_torch.training._survey import Layout, Survey, Tensors, layout_of, tenso
 
 Folder = str | PathLike[str] | None
 
-NO_ROWS = "The training batches have no rows. They are read several times, so __iter__ must start anew."
-
-# Lightning asks a loader for its length before any hook can see it, so the module leaves its ranks here.
-_FIT: ContextVar[tuple[object, Callable[[], distributed.Group]] | None] = ContextVar("fit", default=None)
-
-
-def count_streams_anew(ranks: Callable[[], distributed.Group] | None) -> None:
-    """Have each `StreamedBatches` count its rows once more, with these ranks. None ends that."""
-    _FIT.set(None if ranks is None else (object(), ranks))
+_NO_ROWS = "The training batches have no rows. They are read several times, so __iter__ must start anew."
 
 
 @dataclass(frozen=True)
@@ -46,8 +37,9 @@ class _Plan:
 class StreamedBatches:
     """The rows of a source of batches, shuffled anew in each epoch through a temporary file, in even batches.
 
-    When an `RBFModule` trains on it under DDP, each rank's source is its own shard, which may be empty. All ranks
-    then take the same number of steps, a larger shard in larger batches, and weights make each row count the same.
+    `RBFModule` does this by itself to a source that it finds to be sorted, or unevenly sharded. Under DDP each
+    rank's source is its own shard, which may be empty. All ranks then take the same number of steps, a larger shard
+    in larger batches, and weights make each row count the same.
 
     Args:
         source: Batches (x, y) or (x, y, sample_weight) of tensors or arrays, in any order. It is read once to
@@ -63,7 +55,6 @@ class StreamedBatches:
     """
 
     batch_sampler = None  # Lightning reads this from whatever has a sampler
-    _counted_in: object = None  # the fit that the plan is for
 
     def __init__(
         self,
@@ -114,7 +105,7 @@ class StreamedBatches:
         steps = itertools.islice(self._rows_of_steps(-1), math.ceil(len(self) * n_rows / self.n_rows))
         return (_from_bytes(rows, self._plan.layout) for rows in steps if len(rows))
 
-    def _join(self, group: distributed.Group, survey: Survey | None = None, n_steps: int | None = None) -> _Plan:
+    def _join(self, group: distributed.Group, survey: Survey | None = None) -> _Plan:
         """Agree with the other ranks on the steps of an epoch."""
         with distributed.together(group):
             survey = (survey or Survey(self._source)).read()
@@ -122,7 +113,7 @@ class StreamedBatches:
         found = distributed.gathered((survey.n_rows, survey.n_batches, survey.is_regular, survey.first), group)
         counts, n_batches, are_regular, firsts = map(list, zip(*found, strict=True))
         if sum(counts) == 0:
-            raise InputError(NO_ROWS)
+            raise InputError(_NO_ROWS)
         if not all(are_regular) or len({layout_of(first) for first in firsts if first}) > 1:
             raise InputError(
                 "Rows of different batches are mixed, to shuffle them or to even out the ranks' steps, but they "
@@ -130,15 +121,13 @@ class StreamedBatches:
             )
         in_all = sum(n_batches) if self._batch_size is None else sum(counts) / self._batch_size
         first = firsts[counts.index(max(counts))]
-        n_steps = n_steps or math.ceil(in_all / len(counts))
+        n_steps = math.ceil(in_all / len(counts))
         self._known_plan = _Plan(distributed.rank_in(group), counts, n_steps, layout_of(first), _as_bytes(first))
-        self._counted_in = fit[0] if (fit := _FIT.get()) else None
         return self._known_plan
 
     @property
     def _plan(self) -> _Plan:
-        fit, ranks = _FIT.get() or (self._counted_in, lambda: None)
-        return self._known_plan if self._known_plan and fit is self._counted_in else self._join(ranks())
+        return self._known_plan or self._join(None)
 
     def _rows_of_steps(self, epoch: int) -> Iterator[Tensor]:
         plan = self._plan
@@ -167,6 +156,43 @@ class StreamedBatches:
         weights = torch.zeros(len(rows), dtype=torch.promote_types(x.dtype, torch.float32), device=x.device)
         weights[:n_own] = len(rows) * len(plan.rows_of_ranks) * plan.n_steps / self.n_rows
         return x, y, weights * given[0] if given else weights
+
+
+class CountedBatches:
+    """The batches of a source as they come, with the length that a schedule needs."""
+
+    def __init__(self, source: Iterable[Any], n_batches: int, n_rows: int, *, is_alone: bool) -> None:
+        self._source, self._n_batches, self._is_alone = source, n_batches, is_alone
+        self.n_rows = n_rows  # of all ranks together
+
+    @property
+    def sampler(self) -> Any:
+        return getattr(self._source, "sampler", None)
+
+    @property
+    def batch_sampler(self) -> Any:
+        return getattr(self._source, "batch_sampler", None)
+
+    def __len__(self) -> int:
+        return self._n_batches
+
+    def __iter__(self) -> Iterator[Tensors]:
+        seen = 0
+        for batch in tensor_batches(self._source):
+            seen += 1
+            yield batch
+        # A shorter epoch harms only other ranks, which would wait for the missing steps.
+        if seen < (1 if self._is_alone else self._n_batches):
+            raise InputError(
+                f"The source had {self._n_batches:,} batches in the first pass, and {seen:,} in a later one. "
+                "It is read in each epoch, so __iter__ must start anew and bring the same rows."
+            )
+
+    def _sample(self, n_rows: int) -> Iterator[Tensors]:
+        """Batches from all along this rank's source, for about so many rows of all ranks."""
+        n_wanted = min(math.ceil(len(self) * n_rows / self.n_rows), len(self))
+        wanted = {len(self) * (2 * index + 1) // (2 * n_wanted) for index in range(n_wanted)}
+        return (batch for index, batch in enumerate(self) if index in wanted)
 
 
 def _as_bytes(batch: Tensors) -> Tensor:

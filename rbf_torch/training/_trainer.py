@@ -10,41 +10,9 @@ from torch import nn
 from rbf_torch import distributed
 from rbf_torch.errors import InputError
 
-USE_THE_HELPER = "Pass rbf_torch.training.StreamedBatches(batches)"
-
-_ARRIVED = 2**40  # more than any loader's length
-
 
 def group_of(trainer: Trainer) -> distributed.Group:
     return torch.distributed.group.WORLD if trainer.world_size > 1 else None
-
-
-def load_batches(trainer: Trainer) -> None:
-    """Have `trainer.train_dataloader` set now, and not just before the first step."""
-    max_epochs = trainer.max_epochs
-    if trainer.train_dataloader is not None or (max_epochs == -1 and trainer.ckpt_path):
-        return  # a loader with a state gets it from the checkpoint only if it is loaded late
-    module = trainer.lightning_module
-    allows_zero = module.allow_zero_length_dataloader_with_multiple_devices
-    trainer.fit_loop.max_epochs, module.allow_zero_length_dataloader_with_multiple_devices = 1, True
-    try:
-        _ = trainer.estimated_stepping_batches  # loads them, in a run with a last epoch
-    finally:
-        trainer.fit_loop.max_epochs, module.allow_zero_length_dataloader_with_multiple_devices = max_epochs, allows_zero
-    wait_until_loaded(trainer)
-    lengths = distributed.gathered(trainer.num_training_batches, group_of(trainer))
-    if any(lengths) and not all(lengths):
-        raise InputError(f"Lightning takes no step on a rank with no rows. {USE_THE_HELPER} on every rank.")
-
-
-def wait_until_loaded(trainer: Trainer) -> None:
-    """A barrier that also answers ranks that are still loading.
-
-    Lightning sums the ranks' lengths once for each tensor in a list of batches, so with unlike lists it would hang.
-    """
-    strategy, all_arrived = trainer.strategy, trainer.world_size * _ARRIVED
-    while strategy.reduce(torch.tensor(_ARRIVED, device=strategy.root_device), reduce_op="sum") < all_arrived:
-        pass
 
 
 def steps_after(trainer: Trainer, n_batches: float, n_epochs_done: int = 0, n_steps_done: int = 0) -> float:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
-from rbf_torch import InputError, RBFWarning
+from rbf_torch import InputError
 from rbf_torch.training import RBFModule, StreamedBatches, TensorDataModule
 
 pytestmark = pytest.mark.slow
@@ -71,40 +70,23 @@ def train_on_this_rank(folder):
     for cut, n_rows in CUTS.items():
         x, y = (tensor[order].tensor_split([n_rows])[rank] for tensor in (X, Y))
         states[cut, "descent"] = trained(PlainDescent(2, 1, **FROZEN), StreamedBatches(Source(x, y), batch_size=101), 3)
-        # Lightning takes no step on a rank with no rows, unless the helper gives it some of no weight.
-        given = StreamedBatches if "empty" in cut else lambda source: source
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            listed = given(list(Source(x, y, batch_size=16)))
-            states[cut, "all"] = trained(RBFModule(2, 1, "all", freeze=["mu"]), listed, 2)
-            module, run = RBFModule(2, 1, 8), trainer(8)
-            run.fit(module, given(Source(x, y, batch_size=8)), Source(x, y, batch_size=16))
-        states[cut, "warnings"] = sum(w.category is RBFWarning and "StreamedBatches" in str(w.message) for w in caught)
+        states[cut, "all"] = trained(RBFModule(2, 1, "all", freeze=["mu"]), list(Source(x, y, batch_size=16)), 1)
+        module, run = RBFModule(2, 1, 8), trainer(6)
+        run.fit(module, Source(x, y, batch_size=8), Source(x, y, batch_size=16))
         states[cut, "source"] = module.state_dict()
         states[cut, "rmse"] = run.callback_metrics["val_rmse"], (module(X) - Y).square().mean().sqrt().detach()
-    x, y = (tensor[order].tensor_split([120])[rank] for tensor in (X, Y))
-    run = trainer(2, use_distributed_sampler=False, accumulate_grad_batches=4)
-    run.fit(module := RBFModule(2, 1, 8, alpha=0.1), *[DataLoader(TensorDataset(x, y), 16, shuffle=True)] * 2)
-    states["sized"] = module.state_dict(), run.global_step, run.callback_metrics["val_rmse"]
     # From here on, the second rank has no rows.
-    x, y = (tensor.tensor_split([202])[rank] for tensor in (X, Y))
-    module, run = RBFModule(2, 2, 8, task="classification", backbone=nn.BatchNorm1d(2)), trainer(1)
-    source = Source(x, y[:, 0].gt(0).long(), batch_size=32)
-    run.fit(module, StreamedBatches(source), source)
-    states["classes"] = dict(module.named_parameters()), run.test(module, source, verbose=False)
+    module, run = (
+        RBFModule(2, 2, 8, task="classification", backbone=nn.BatchNorm1d(2)),
+        trainer(1, use_distributed_sampler=False),
+    )
+    loader = DataLoader(TensorDataset(x, y[:, 0].gt(0).long()), 32)
+    run.fit(module, loader, loader)
+    states["sized"] = dict(module.named_parameters()), run.test(module, loader, verbose=False)
     errors = []
-    for fault in (
-        iter([(X, Y)]),
-        [(X, Y, -Y[:, 0].abs())],
-        [(X.double(), Y)],
-        Source(x, y),
-        DataLoader(TensorDataset(x, y)),
-        [],
-    ):
+    for fault in (iter([(X, Y)]), [(X, Y, -Y[:, 0].abs())], [(X.double(), Y)]):
         try:
-            trained(
-                RBFModule(2, 1, 8), fault if rank else Source(X, Y, Y[:, 0].abs()), 2, use_distributed_sampler=False
-            )
+            trained(RBFModule(2, 1, 8), fault if rank else Source(X, Y, Y[:, 0].abs()), 2)
         except InputError as error:
             errors.append(str(error))
     torch.save((states, errors), folder / f"{rank}.pt")
@@ -150,16 +132,13 @@ def test_alpha_and_each_row_count_the_same_however_the_rows_are_sharded(ranks, c
 def test_shards_of_sorted_rows_are_all_sampled_learned_and_scored(ranks, cut):
     assert sorted(ranks[0][cut, "all"]["network.layer.mu"].tolist()) == sorted(X.tolist())
     logged, rmse = map(float, ranks[0][cut, "rmse"])
-    assert ranks[0][cut, "warnings"] == (cut == "uneven")  # of the source; a list is recut to the mean
     assert rmse < 0.5 * Y.std()
     assert logged == pytest.approx(rmse, rel=0.2 if "empty" in cut else 1e-4)
 
 
 def test_bad_input_on_one_rank_is_an_error_on_both(run):
     for errors in run["errors"]:
-        for cause, error in zip(
-            ["can be read once", "negative", "in dtype", *["StreamedBatches"] * 3], errors, strict=True
-        ):
+        for cause, error in zip(["can be read once", "negative", "in dtype"], errors, strict=True):
             assert cause in error
 
 

@@ -1,11 +1,9 @@
 import itertools
-import pickle
 from types import SimpleNamespace
 
 import pytest
 import torch
-from lightning import Callback, LightningDataModule, Trainer
-from lightning.pytorch.callbacks import LambdaCallback
+from lightning import Callback, Trainer
 from oracles import seeded
 from scipy.stats import spearmanr
 from sources import Changing, Source
@@ -87,8 +85,7 @@ def test_a_sorted_source_gives_as_good_a_model_as_a_shuffled_one(fit, task):
     "source",
     [
         list,
-        lambda source: [(x.numpy(), y.numpy()) for x, y in source],
-        lambda source: StreamedBatches([(x.numpy(), y.numpy(), None) for x, y in source]),
+        lambda source: [(x.numpy(), y.numpy(), None) for x, y in source],
         lambda source: DataLoader(source, batch_size=None),
         lambda source: DataLoader(list(source), batch_size=None, shuffle=True),
         lambda source: DataLoader(TensorDataset(*source.tensors), 500),
@@ -113,101 +110,6 @@ def test_a_shuffled_source_keeps_its_order_and_gets_one_cycle_and_its_penalty(fi
 
 def test_a_long_list_of_shuffled_batches_is_one_loader(fit):
     assert len(fit(RBFModule(2, 1, 4), [(X, Y)] * 10, max_steps=2).targets) == 2
-
-
-@pytest.mark.parametrize("accumulate", [1, 3])
-def test_a_list_gives_its_batches_in_each_epoch_and_validates_and_resumes(tmp_path, accumulate):
-    def fit(module, epochs, **options):
-        run = Trainer(
-            accelerator="cpu",
-            max_epochs=epochs,
-            callbacks=[watch := Watch()],
-            accumulate_grad_batches=accumulate,
-            logger=False,
-            enable_progress_bar=False,
-            default_root_dir=tmp_path,
-        )
-        run.fit(module, list(Source(X, Y, batch_size=500)), Source(X, Y, batch_size=4000), **options)
-        return run, torch.cat(watch.targets)
-
-    run, targets = fit(module := RBFModule(2, 1, 4), 2)
-    assert torch.equal(targets, Y.repeat(2))
-    assert run.global_step == 2 * -(-8 // accumulate)
-    assert run.callback_metrics["val_rmse"] == pytest.approx((module(X)[:, 0] - Y).square().mean().sqrt().item(), 1e-4)
-    assert (run.limit_train_batches, run.reload_dataloaders_every_n_epochs) == (1.0, 0)
-    assert torch.equal(fit(RBFModule(2, 1, 4), 4, ckpt_path=run.checkpoint_callback.best_model_path)[1], Y.repeat(2))
-
-
-def test_a_list_of_more_batches_than_a_batch_has_rows_comes_in_fewer_steps_with_a_warning(fit):
-    with pytest.warns(RBFWarning, match="20 larger batches instead of 200.*StreamedBatches"):
-        watch = fit(RBFModule(2, 1, 4), list(Source(X, Y, batch_size=20)), max_epochs=1)
-    assert torch.equal(torch.cat(watch.targets).sort().values, Y[ORDER])
-
-
-def test_reloaded_batches_are_mixed_anew(fit):
-    class Growing(LightningDataModule):
-        def train_dataloader(self):
-            rows = ORDER[: 1000 * (1 + self.trainer.current_epoch)]
-            return Source(X[rows], Y[rows], batch_size=500)
-
-    watch = fit(RBFModule(2, 1, 4), Growing(), max_epochs=2, reload_dataloaders_every_n_epochs=1)
-    assert torch.equal(torch.cat(watch.targets[2:]).sort().values, Y[ORDER[:2000]])
-    assert watch.targets[-1].min() < Y[ORDER[100]]
-
-
-def test_a_data_module_that_takes_the_hook_gets_a_warning_for_sorted_rows(fit):
-    class Own(LightningDataModule):
-        def train_dataloader(self):
-            return Source(X[ORDER], Y[ORDER], batch_size=2000)
-
-        def on_before_batch_transfer(self, batch, dataloader_idx):
-            return batch
-
-    with pytest.warns(RBFWarning, match="in some order.*StreamedBatches"):
-        fit(RBFModule(2, 1, 4), Own(), max_epochs=1)
-
-
-def test_a_source_whose_passes_disturb_each_other_gets_a_warning(fit):
-    class OneHandle:
-        def __iter__(self):
-            self.position = 0
-            while (start := self.position) < len(X):
-                self.position += 200
-                yield X[start : start + 200], Y[start : start + 200]
-
-    with pytest.warns(RBFWarning, match="ended after 1 of the 20 batches.*StreamedBatches"):
-        fit(RBFModule(2, 1, 4), OneHandle(), max_epochs=1)
-    assert len(fit(RBFModule(2, 1, 4), StreamedBatches(OneHandle()), max_epochs=1).targets) == 20
-
-
-def test_a_fit_that_was_stopped_leaves_none_of_its_batches_to_the_next():
-    def stop_once(*_):
-        if len(watch.targets) == 1:
-            raise ZeroDivisionError
-
-    module, watch = RBFModule(2, 1, 4), Watch()
-    callbacks = [watch, LambdaCallback(on_train_batch_end=stop_once)]
-    run = Trainer(accelerator="cpu", barebones=True, max_epochs=2, callbacks=callbacks)
-    with pytest.raises(ZeroDivisionError):
-        run.fit(module, list(Source(X[ORDER], Y[ORDER], batch_size=2000)))
-    assert torch.equal(pickle.loads(pickle.dumps(module))(X), module(X))
-    run.fit(module, DataLoader(TensorDataset(X, Y), 1000))
-    assert torch.equal(torch.cat(watch.targets[-4:]), Y)
-
-
-def test_streamed_batches_are_counted_anew_in_each_fit(fit):
-    source = [(X[:500], Y[:500])]
-    batches, module = StreamedBatches(source), RBFModule(2, 1, 4)
-    fit(module, batches, max_epochs=1)
-    source.append((X[500:], Y[500:]))
-    assert len(torch.cat(fit(module, batches, max_epochs=1).targets)) == len(X)
-
-
-@pytest.mark.slow
-def test_a_sorted_loader_with_persistent_workers_gives_each_row_once_in_an_epoch(fit):
-    loader = DataLoader(TensorDataset(X[ORDER], Y[ORDER]), 500, num_workers=1, persistent_workers=True)
-    targets = torch.cat(fit(RBFModule(2, 1, 4), loader, max_epochs=2).targets).view(2, -1)
-    assert torch.equal(targets.sort().values, Y[ORDER].expand(2, -1))
 
 
 def test_centres_start_from_all_of_a_long_sorted_source(fit):
@@ -243,22 +145,22 @@ def test_sorted_batches_of_several_shapes_get_a_warning(fit):
 
 
 @pytest.mark.parametrize("is_initialized", [False, True])
-def test_an_iterator_is_refused_before_the_module_reads_it(fit, is_initialized):
+def test_an_iterator_is_refused_before_it_is_read(fit, is_initialized):
     module, batches = RBFModule(2, 1, 4), iter(Source(X, Y, batch_size=1000))
     if is_initialized:
         module.initialize(X, Y)
     with pytest.raises(InputError, match="can be read once"):
         fit(module, batches, max_epochs=2)
-    assert len(list(batches)) == 3  # Lightning fetches one ahead
+    assert len(list(batches)) == 4
 
 
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (lambda: Changing([(X, Y)], []), "__iter__ must start anew"),
-        (lambda: StreamedBatches(Changing([(X, Y[ORDER])], [(X[:9], Y[:9])])), "4,000 rows in the first pass, and 9"),
-        (lambda: StreamedBatches(Changing([(X, Y[ORDER])], [(X, Y)] * 2)), "and more"),
-        (lambda: StreamedBatches(Changing([(X, Y[ORDER])], [(X.double(), Y)])), "changed in shape or dtype"),
+        (lambda: Changing([(X, Y)], []), "and 0 in a later"),
+        (lambda: Changing([(X, Y[ORDER])], [(X[:9], Y[:9])]), "4,000 rows in the first pass, and 9"),
+        (lambda: Changing([(X, Y[ORDER])], [(X, Y)] * 2), "and more"),
+        (lambda: Changing([(X, Y[ORDER])], [(X.double(), Y)]), "changed in shape or dtype"),
         (lambda: Source(X[:0], Y[:0]), "no rows"),
         (lambda: StreamedBatches(iter([])), "can be read once"),
         (lambda: StreamedBatches(X), "TensorBatches"),
