@@ -15,12 +15,11 @@ MOVED = {
     "fitting._units": {"Units": "fitting:KernelFamily"},
     "fitting._rows": {"Rows": "data:Outputs"},  # only outputs were pickled as rows
     "fitting._weighted_means": {"WeightedVote": "nn:RowNetwork", "WeightedNeighbors": "nn:NearestNeighbors"},
-    "recipe._copies": {"Copies": "recipe"},
     "solvers._kmeans": {"Clustering": "solvers.kmeans"},
     "solvers._kmedoids": {"Medoids": "solvers.kmeans"},
     "tables._features": dict.fromkeys(["DateColumn", "NumberColumn", "StringColumn", "TextColumn"], "tables.columns"),
     "tables._notation": {"Habits": "tables.cells:Conventions"},
-    "tables._prepare": {"PreparedTable": "tables.columns"},
+    "tables._prepare": dict.fromkeys(["PreparedTable", "open_table"], "tables.columns"),
     "tables._reading": {"Reading": "tables.cells"},
     "tables._target": dict.fromkeys(["Classes", "Values"], "tables.columns"),
     "training._batches": dict.fromkeys(["TensorBatches", "TensorDataModule"], "training"),

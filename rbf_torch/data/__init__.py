@@ -11,11 +11,10 @@ from rbf_torch.data._batches import (
     tensor_batch,
 )
 from rbf_torch.data._copies import find_copies
-from rbf_torch.data._equal_rows import distinct_rows, row_keys, sorted_labels
-from rbf_torch.data._near_rows import equal_labels
+from rbf_torch.data._equal_rows import distinct_rows, equal_labels, row_keys, sorted_labels
+from rbf_torch.data._ranks import gathered_rows, in_order_of, total_rows
 from rbf_torch.data._rows import Outputs, Rows
 from rbf_torch.data._sample import Sample, draw_sample, sample_size
-from rbf_torch.data._shards import gathered_rows, in_order_of, total_rows
 from rbf_torch.data._source import Blocks, Mapped, Source, WithoutCopies
 from rbf_torch.data._splits import Split, hold_out
 

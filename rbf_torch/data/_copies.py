@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbf_torch.data._near_rows import equal_labels, joined, numbered, rounded_twins
+from rbf_torch.data._equal_rows import equal_labels, numbered
+from rbf_torch.data._rounded_rows import joined, rounded_twins
 
 _MEASURED_OFTEN, _COMMON_PLACE = 5, 32  # rows at a disputed place
 _FEW_LEVELS, _MOST_LEVELS = 10, 100  # values of a coarse column

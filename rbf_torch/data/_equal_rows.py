@@ -1,4 +1,4 @@
-"""Telling exactly equal rows apart: the first few distinct ones, a hash of each, or all in sorted order."""
+"""Telling exactly equal rows apart: the first few distinct ones, a hash of each, or a label for each."""
 
 import numpy as np
 import torch
@@ -41,6 +41,24 @@ def _mixed(values: Tensor) -> Tensor:
     for odd in _ODD[:2]:
         values = (values ^ ((values >> 32) & (2**32 - 1))) * odd  # it wraps around
     return values ^ ((values >> 32) & (2**32 - 1))
+
+
+def equal_labels(x: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """For rows (N, d) on the CPU, the first row of each kind, and for each row the number of its kind."""
+    if not x.numel():
+        return numbered(np.zeros(len(x)))
+    keys = torch.empty(len(x), dtype=torch.int64)
+    for tile in ops.row_tiles(len(x), 32 * x.shape[1], x.device):  # small enough for a core's cache
+        keys[tile] = row_keys(x[tile] + 0, x[tile, :0], x.device)  # adding 0 turns -0 into +0
+    return numbered(keys.numpy())
+
+
+def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`equal_labels` for single numbers (N,)."""
+    if np.diff(np.sort(keys)).all():
+        return np.arange(len(keys)), np.arange(len(keys))
+    _, first, labels = np.unique(keys, return_index=True, return_inverse=True)
+    return np.sort(first), first.argsort().argsort()[labels]
 
 
 def sorted_labels(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -58,11 +58,6 @@ class Rows(_Weighted):
         return cls(x, x[:, :0], weights)
 
     @classmethod
-    def of_classes(cls, x: Tensor, labels: Tensor, n_classes: int, weights: Tensor | None = None) -> "Rows":
-        """Rows whose targets are the one-hot form of class numbers from 0."""
-        return cls(x, x.new_zeros(len(x), n_classes).scatter_(1, labels[:, None], 1.0), weights)
-
-    @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
         """The parts one after another. All have weights, or none has, and so with groups."""
         x, y = torch.cat([part.x for part in parts]), torch.cat([part.y for part in parts])
@@ -161,6 +156,9 @@ class Outputs(_Weighted):
     def x(self) -> Tensor:
         """The values, by the name under which `recipe.Fit.held_out_outputs` gives them."""
         return self.values
+
+    def with_x(self, x: Tensor) -> "Outputs":
+        return replace(self, values=x)
 
     def __getitem__(self, index: slice | Tensor) -> "Outputs":
         return Outputs(self.values[index], self.y[index], None if self.weights is None else self.weights[index])

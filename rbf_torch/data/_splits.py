@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rbf_torch.data._near_rows import equal_labels
+from rbf_torch.data._equal_rows import equal_labels
 
 
 @dataclass(frozen=True)

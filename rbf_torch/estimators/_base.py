@@ -103,7 +103,7 @@ class ModelEstimator(TorchEstimator):
             self.model_ = fit.model.to(ops.wide_dtype(device))
         self.gamma_, self.alpha_, self.method_, self.solver_ = fit.gamma, fit.alpha, fit.method, fit.solver
 
-    def _train_further(
+    def _fine_tune(
         self, x: Tensor, y: Tensor, weights: np.ndarray, mixing: Tensor, shift: Any, epochs: int, learning_rate: float
     ) -> None:
         """From the network whose outputs are today's times `mixing`, plus `shift`."""

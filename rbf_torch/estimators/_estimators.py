@@ -70,7 +70,7 @@ class RBFRegressor(RegressorMixin, ModelEstimator):
         mean, scale = _mean_and_scale(targets, weights)
         mixing = torch.from_numpy(np.diag(np.atleast_1d(self.y_scale_ / scale)))
         standardized = torch.from_numpy((targets - mean) / scale)
-        self._train_further(x, standardized, weights, mixing, (self.y_mean_ - mean) / scale, epochs, learning_rate)
+        self._fine_tune(x, standardized, weights, mixing, (self.y_mean_ - mean) / scale, epochs, learning_rate)
         self.y_mean_, self.y_scale_ = mean, scale
         return self
 
@@ -181,7 +181,7 @@ class RBFClassifier(ClassifierMixin, ModelEstimator):
         x, task = self._inputs(X), self.model_.task
         mixing = task.signs if isinstance(task, OneVsOne) else torch.eye(len(self.classes_))
         labels, weights = self._labels_and_weights(y, sample_weight, len(x))
-        self._train_further(x, labels, weights, mixing, 0.0, epochs, learning_rate)
+        self._fine_tune(x, labels, weights, mixing, 0.0, epochs, learning_rate)
         return self
 
     def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

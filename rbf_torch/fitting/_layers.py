@@ -17,8 +17,6 @@ from rbf_torch.solvers.cg import Design, GaussianDesign
 Layer = RBFLayer | SimilarityLayer
 Module = TypeVar("Module", bound=nn.Module)
 
-_DEFINITE_BASES = ("gaussian", "laplacian", "matern32", "matern52", "inverse_multiquadric", "inverse_quadratic")
-
 
 def activations(layer: Layer, source: Iterable[Rows], width: int = 0) -> Iterator[tuple[Rows, Tensor]]:
     """Tiles of rows on the layer's device, each with its z (n, M), for work that makes `width` numbers from a row."""
@@ -52,7 +50,7 @@ def is_definite(layer: Layer) -> bool:
     """Whether the similarities among any centres are known to be symmetric and positive semidefinite."""
     if isinstance(layer, SimilarityLayer):
         return layer.name == "cosine"
-    return _is_plain(layer) and layer.basis in _DEFINITE_BASES and len(layer.log_gamma) == 1
+    return _is_plain(layer) and basis_of(layer.basis).is_definite and len(layer.log_gamma) == 1
 
 
 def entry_seconds(layer: Layer) -> float:

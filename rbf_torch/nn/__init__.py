@@ -3,13 +3,13 @@
 from rbf_torch.nn import similarity
 from rbf_torch.nn._backbone import as_input, undisturbed
 from rbf_torch.nn._bases import BASES, basis_of
+from rbf_torch.nn._centers_and_widths import starting_gamma
 from rbf_torch.nn._initialize import initialize
 from rbf_torch.nn._layer import RBFLayer
 from rbf_torch.nn._model import Model
 from rbf_torch.nn._network import RBFNetwork
 from rbf_torch.nn._row_networks import Interpolant, NearestNeighbors, RowNetwork
 from rbf_torch.nn._similarity_layer import SIMILARITIES, STRING_SIMILARITIES, SimilarityLayer
-from rbf_torch.nn._start import starting_gamma
 from rbf_torch.nn._warp import ColumnWarp
 
 __all__ = [

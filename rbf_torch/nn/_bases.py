@@ -15,6 +15,7 @@ class Basis:
     profile: Callable[[Tensor], Tensor]
     takes_root: bool = False  # so the rounding of r² shows near a centre, and it is found in float64
     has_width: bool = True  # or else γ changes little but the scale of β
+    is_definite: bool = False  # its matrix is positive definite in any dimension
     tail_degree: int = -1  # of the least polynomial with which interpolation always has one solution
     sign: int = 1  # of its matrix's eigenvalues, once that polynomial is taken out
 
@@ -35,14 +36,14 @@ def _matern52(r2: Tensor) -> Tensor:
 
 
 BASES = {
-    "gaussian": Basis(lambda r2: torch.exp(-r2)),
+    "gaussian": Basis(lambda r2: torch.exp(-r2), is_definite=True),
     "truncated": Basis(lambda r2: (1 - _root(r2)).relu().square(), takes_root=True),
-    "laplacian": Basis(lambda r2: torch.exp(-_root(r2).clamp_max(_LARGEST_DECAY)), takes_root=True),
-    "matern32": Basis(_matern32, takes_root=True),
-    "matern52": Basis(_matern52, takes_root=True),
+    "laplacian": Basis(lambda r2: torch.exp(-_root(r2).clamp_max(_LARGEST_DECAY)), takes_root=True, is_definite=True),
+    "matern32": Basis(_matern32, takes_root=True, is_definite=True),
+    "matern52": Basis(_matern52, takes_root=True, is_definite=True),
     "multiquadric": Basis(lambda r2: (1 + r2).sqrt(), tail_degree=0, sign=-1),
-    "inverse_multiquadric": Basis(lambda r2: (1 + r2).rsqrt()),
-    "inverse_quadratic": Basis(lambda r2: (1 + r2).reciprocal()),
+    "inverse_multiquadric": Basis(lambda r2: (1 + r2).rsqrt(), is_definite=True),
+    "inverse_quadratic": Basis(lambda r2: (1 + r2).reciprocal(), is_definite=True),
     "linear": Basis(_root, takes_root=True, has_width=False, tail_degree=0, sign=-1),
     "cubic": Basis(lambda r2: r2 * _root(r2), takes_root=True, has_width=False, tail_degree=1),
     "thin_plate_spline": Basis(

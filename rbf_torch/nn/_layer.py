@@ -11,7 +11,7 @@ from rbf_torch import checks, distributed, ops
 from rbf_torch.data import Blocks, is_batches
 from rbf_torch.errors import InputError
 from rbf_torch.nn._bases import BASES, basis_of
-from rbf_torch.nn._start import checked_centers, sample_and_gamma, starting_centers, starting_gamma
+from rbf_torch.nn._centers_and_widths import checked_centers, sample_and_gamma, starting_centers, starting_gamma
 
 # For each layout, whether γ varies over centres and over features.
 _WIDTHS = {"shared": (False, False), "center": (True, False), "feature": (False, True), "center_feature": (True, True)}

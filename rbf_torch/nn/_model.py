@@ -1,6 +1,6 @@
 """The whole fitted model: what the recipe returns, and what the estimators and `TableModel` hold."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -38,6 +38,7 @@ class Model(nn.Module):
         calibration: From a classifier's outputs to probabilities. Without it they are the plain softmax.
         novelty: How far x lies from the training rows.
         intervals: The errors of values, at rows that the network was not fitted to.
+        alpha, solver: The penalty of the head, and "direct" or "cg" if least squares solved it.
 
     >>> model = Model(RBFNetwork(RBFLayer(3, 16), 2), Task.named("classification", 2))
     >>> model.classes(torch.zeros(5, 3)).shape, model.probabilities(torch.zeros(5, 3)).shape
@@ -53,10 +54,20 @@ class Model(nn.Module):
         calibration: Calibration | None = None,
         novelty: Novelty | None = None,
         intervals: Intervals | None = None,
+        alpha: float = 0.0,
+        solver: str | None = None,
     ) -> None:
         super().__init__()
         self.network, self.warp, self.task = network, warp, task
         self.calibration, self.novelty, self.intervals = calibration, novelty, intervals
+        self.alpha, self.solver = alpha, solver
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_modules" in state:
+            super().__setstate__(state)
+        else:  # a trial's model, as earlier releases pickled it
+            parts = {name: state[name] for name in ("warp", "alpha", "solver")}
+            Model.__init__(self, state["network"], Task.of(None, state["network"].head.out_features), **parts)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.network(x if self.warp is None else self.warp(x))

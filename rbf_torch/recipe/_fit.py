@@ -11,7 +11,9 @@ from rbf_torch.data import Outputs, Rows, distinct_rows
 from rbf_torch.errors import InputError, collected_warnings, warn
 from rbf_torch.fitting import Calibration, Score, calibrate, left_out_outputs, select
 from rbf_torch.nn import Model, RBFNetwork
-from rbf_torch.recipe._candidates import (
+from rbf_torch.recipe._held_out import score_held_out
+from rbf_torch.recipe._plans import Plan, Ridge
+from rbf_torch.recipe._portfolio import (
     LineSearch,
     Portfolio,
     logistic_penalties,
@@ -19,8 +21,6 @@ from rbf_torch.recipe._candidates import (
     one_interpolant,
     vote_widths,
 )
-from rbf_torch.recipe._held_out import score_held_out
-from rbf_torch.recipe._plans import Fitted, Plan, Ridge
 from rbf_torch.recipe._result import Copies, Fit, Interrupted
 from rbf_torch.recipe._search import Search, Trial, outputs_at
 from rbf_torch.recipe._settings import Settings
@@ -40,6 +40,7 @@ def fit(
     settings: Settings,
     *,
     n_classes: int | None = None,
+    task: Task | None = None,
     sample_weight: Tensor | None = None,
     progress: Callable[[Score], None] | None = None,
     on_trial: Callable[[Trial], None] = lambda trial: None,
@@ -52,6 +53,7 @@ def fit(
 
     Args:
         y: Targets (N,) or (N, out), whose columns are on like scales. With `n_classes`, class numbers (N,) from 0.
+        task: In place of `n_classes`, for a loss or a score of your own.
         sample_weight: (N,) weights of the rows in the fit, in every score and in the calibration. 0 drops a row.
         progress: Called with ridge's best validation score at each number of centres.
         on_trial: Called with each plan's validation score.
@@ -62,9 +64,10 @@ def fit(
         Interrupted: A KeyboardInterrupt that holds the best model so far.
     """
     x, y = checks.as_rows("x", x), checks.as_tensor("y", y).detach()
+    n_classes = n_classes if task is None else task.n_classes
     settings.require_fitting(len(x), n_classes, y.numel() // len(x))
-    task, given = task_and_rows(x, y, n_classes, torch.device(settings.device), sample_weight)
-    rows = settings.observations(given)
+    usual_task, given = task_and_rows(x, y, n_classes, torch.device(settings.device), sample_weight)
+    task, rows = task or usual_task, settings.observations(given)
     best = _ModelSelection(rows, Copies.of(given, rows), task, settings, progress, on_trial, on_step, on_choice).run()
     if settings.method == "interpolate" and len(rows) < len(given):
         warn(f"{len(given) - len(rows):,} row(s) repeat an earlier one, so the interpolant passes through them once.")
@@ -137,9 +140,9 @@ class _ModelSelection:
             to_score = best.model if n_folds == 1 else self._fit_to_score(best.plan)
             return self._result(best.plan, self._fit(best.plan, self.rows), to_score, best.validation)
         except KeyboardInterrupt:
-            if (fitted := search.salvage()) is None:
+            if (model := search.salvage()) is None:
                 raise
-            raise Interrupted(self._result(search.best.plan, fitted, fitted.model, search.best.validation)) from None
+            raise Interrupted(self._result(search.best.plan, model, model, search.best.validation)) from None
 
     def _best_ridge(self) -> Fit:
         """Ridge needs no trials, since `select` validates by itself."""
@@ -214,14 +217,14 @@ class _ModelSelection:
             size = settings.search_limit if every_row_won else chosen.n_centers
         return Ridge(n_centers=size, gamma=chosen.gamma, alpha=chosen.alpha, family=settings.units), chosen.network
 
-    def _fit(self, plan: Plan, rows: Rows) -> Fitted:
+    def _fit(self, plan: Plan, rows: Rows) -> Model:
         return plan.fit(rows, self.task, self.generator, lambda _, done: self.on_step(plan, done))
 
     def _fit_to_score(self, plan: Plan) -> Model:
         with collected_warnings():  # the user does not get this model
-            return self._fit(plan, self.training).model
+            return self._fit(plan, self.training)
 
-    def _result(self, plan: Plan, final: Fitted, to_score: Model, validation: Outputs | None) -> Fit:
+    def _result(self, plan: Plan, final: Model, to_score: Model, validation: Outputs | None) -> Fit:
         """`to_score` has not seen the held-out rows. `validation` has more outputs at rows unseen by their model."""
         scores = at_held_out = calibration = None
         if len(self.held_out):
@@ -231,12 +234,12 @@ class _ModelSelection:
         if self.task.n_classes:
             calibration = _calibration([part for part in (validation, at_held_out) if part is not None], self.task)
         return Fit(
-            network=final.model.network,
-            gamma=self._gamma(plan, final.model),
+            network=final.network,
+            gamma=self._gamma(plan, final),
             alpha=final.alpha,
             held_out=scores,
             method=plan.method,
-            warp=final.model.warp,
+            warp=final.warp,
             calibration=calibration,
             held_out_outputs=at_held_out,
             scores=self.ridge_scores,

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -34,15 +34,6 @@ _MOST_ROWS_FOR_KNOTS = 20_000
 Watch = Callable[[Model, float], None]
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """A plan's model, and how its head was found."""
-
-    model: Model
-    alpha: float = 0.0
-    solver: str | None = None  # of a head that is solved by least squares
-
-
 class Plan(ABC):
     """A way of fitting with all its settings."""
 
@@ -60,8 +51,12 @@ class Plan(ABC):
         """Whether the widths are known only from the fitted layer."""
         return False
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Earlier releases pickled the family as units.
+        vars(self).update({"family" if name == "units" else name: value for name, value in state.items()})
+
     @abstractmethod
-    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted: ...
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Model: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,11 +71,11 @@ class Ridge(Plan):
     family: KernelFamily
     start: Tensor | None = field(default=None, repr=False)  # k-means goes on from these centres, if there are as many
 
-    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Model:
         network, fit = fit_network(
             rows, self.n_centers, self.gamma, self.alpha, self.family, start=self.start, generator=generator
         )
-        return Fitted(Model(network, task), self.alpha, fit.solver)
+        return Model(network, task, alpha=self.alpha, solver=fit.solver)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +90,7 @@ class Logistic(Plan):
     def style(self) -> str:
         return f"alpha {self.alpha:.2g}"
 
-    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Model:
         layer = self.family.layer(self.family.centers(rows, self.n_centers, generator), self.gamma)
         model, steps = Model(RBFNetwork(layer, task.out_features), task), _MOST_LOGISTIC_STEPS
         with collected_warnings():  # it would advise an argument that the recipe does not have
@@ -111,7 +106,8 @@ class Logistic(Plan):
             )
         if not fit.converged:
             warn(f"The logistic head has not quite converged. An alpha above {self.alpha:.2g} would converge sooner.")
-        return Fitted(model, self.alpha)
+        model.alpha = self.alpha
+        return model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,10 +120,10 @@ class Vote(Plan):
     def style(self) -> str:
         return f"gamma {self.gamma:.3g}"
 
-    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Model:
         network = uniform_vote(rows.x, rows.y, gamma=self.gamma, basis=self.basis)
         network.masses = rows.weights
-        return Fitted(Model(network, task))
+        return Model(network, task)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,10 +136,10 @@ class Neighbors(Plan):
     def style(self) -> str:
         return f"k = {self.k}"
 
-    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Model:
         network = nearest_neighbors(rows.x, rows.y, k=min(self.k, len(rows)), gamma=self.gamma)
         network.masses = rows.weights
-        return Fitted(Model(network, task))
+        return Model(network, task)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +158,7 @@ class Interpolation(Plan):
     def style(self) -> str:
         return self.basis if self.gamma is None else f"gamma {self.gamma:.3g}"
 
-    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Model:
         network = interpolate(
             rows.x,
             rows.y,
@@ -172,7 +168,7 @@ class Interpolation(Plan):
             alpha=self.alpha,
             sample_weight=rows.weights,
         )
-        return Fitted(Model(network, task), self.alpha, "direct")
+        return Model(network, task, alpha=self.alpha, solver="direct")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,7 +186,7 @@ class Hybrid(Plan):
     most_rows: int  # that the layer is refined on. The head is solved on all
     basis: str
 
-    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Model:
         warp = _starting_warp(rows)
         rows = rows.with_x(warp.transform(rows.x))
         sample = _sample(rows.merged(), self.most_rows, generator)  # the evidence would take copies for proof
@@ -222,7 +218,8 @@ class Hybrid(Plan):
         if len(sample) < len(rows):
             solver = fit_ridge(network, rows.x, rows.y, alpha=alpha, sample_weight=rows.weights, cv="gcv").solver
         layer.mu.requires_grad_(True)
-        return Fitted(model, alpha, solver)
+        model.alpha, model.solver = alpha, solver
+        return model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,7 +246,7 @@ class Gradient(Plan):
     def steps(self, n_rows: int) -> int:
         return math.ceil(self.epochs * math.ceil(n_rows / self.batch_size))
 
-    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Fitted:
+    def fit(self, rows: Rows, task: Task, generator: torch.Generator, watch: Watch) -> Model:
         warp = None if self.warp == "none" else _starting_warp(rows)
         warped = (rows.x if warp is None else warp.transform(rows.x)).float()
         settings = loop.Settings(
@@ -281,7 +278,8 @@ class Gradient(Plan):
             centers="all" if is_all else "kmeans",
             after_step=lambda step: watch(model, step / steps),
         )
-        return Fitted(model, self.alpha)
+        model.alpha = self.alpha
+        return model
 
 
 def _sample(rows: Rows, most: int, generator: torch.Generator) -> Rows:

@@ -1,7 +1,8 @@
 """What the recipe returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -50,10 +51,16 @@ class Fit:
 
     @property
     def model(self) -> Model:
-        """A new `Model` around these parts. That of a single value has intervals, if rows were held out."""
+        """The `Model` of these parts. That of a single value has intervals, if rows were held out."""
+        return self._model
+
+    @cached_property
+    def _model(self) -> Model:
         n_outputs, unseen = self.network.head.out_features, self.held_out_outputs
         task = self.task or Task.of(None if self.calibration is None else n_outputs, n_outputs)
-        model = Model(self.network, task, warp=self.warp, calibration=self.calibration)
+        model = Model(
+            self.network, task, warp=self.warp, calibration=self.calibration, alpha=self.alpha, solver=self.solver
+        )
         # Intervals keep their errors in float32.
         if unseen is not None and n_outputs == 1 and (errors := unseen.values - unseen.y).float().isfinite().all():
             model.intervals = Intervals.fit(errors)
@@ -61,7 +68,7 @@ class Fit:
 
     def predict(self, x: Tensor) -> Tensor:
         """The outputs (N, out), for classes too."""
-        return replace(self, held_out_outputs=None).model.predict(x)  # which spares the intervals
+        return self.model.predict(x)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -9,7 +9,7 @@ import torch
 from rbf_torch.data import Outputs, Rows
 from rbf_torch.errors import collected_warnings, warn
 from rbf_torch.nn import Model
-from rbf_torch.recipe._plans import Fitted, Plan
+from rbf_torch.recipe._plans import Plan
 from rbf_torch.task import Task
 
 _FEWEST_VALIDATION_ROWS, _MOST_VALIDATION_ROWS = 1_000, 20_000
@@ -48,13 +48,13 @@ class Search:
         else:
             self.folds = rows.folds(_FOLDS, task.is_stratified)
         self._task, self._generator, self._on_step = task, generator, on_step
-        self._trials: list[tuple[Trial, Fitted, Sequence[str]]] = []  # each with its last fold's fit and warnings
+        self._trials: list[tuple[Trial, Sequence[str]]] = []  # each with its last fold's warnings
         self._unfinished: tuple[Plan, Model, Fold] | None = None
 
     @property
     def best(self) -> Trial:
         """The best by rank, of those whose error is no worse than ridge's."""
-        trials = [trial for trial, _, _ in self._trials]
+        trials = [trial for trial, _ in self._trials]
         limit = min((trial.error for trial in trials if trial.plan.method == "ridge"), default=torch.inf)
         return min((trial for trial in trials if trial.error <= limit), key=lambda trial: trial.rank)
 
@@ -67,24 +67,23 @@ class Search:
         models = []
         for number, (training, _) in enumerate(self.folds):
             with collected_warnings() as warnings:
-                fitted = plan.fit(training, self._task, self._generator, partial(self._watch, plan, number))
-            models.append(fitted.model)
+                models.append(plan.fit(training, self._task, self._generator, partial(self._watch, plan, number)))
         trial = self._scored(plan, models, self.folds)
-        self._trials.append((trial, fitted, warnings))
+        self._trials.append((trial, warnings))
         self._unfinished = None
         return trial
 
-    def salvage(self) -> Fitted | None:
-        """After Ctrl-C, the best trial's fit, if there is any. The model that was in training competes too."""
+    def salvage(self) -> Model | None:
+        """After Ctrl-C, the best trial's model, if there is any. The model that was in training competes too."""
         # One fold's score cannot be set against that of all folds.
         if self._unfinished is not None and (len(self.folds) == 1 or not self._trials):
             plan, model, fold = self._unfinished
-            self._trials.append((self._scored(plan, [model], [fold]), Fitted(model), ()))
-        for trial, fitted, warnings in self._trials:
+            self._trials.append((self._scored(plan, [model], [fold]), ()))
+        for trial, warnings in self._trials:
             if trial is self.best:
                 for message in warnings:
                     warn(message)
-                return fitted
+                return trial.model
         return None
 
     def _watch(self, plan: Plan, number: int, model: Model, done: float) -> None:

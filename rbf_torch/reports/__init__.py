@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import lazy_loader
 
-from rbf_torch.reports._metrics import Metric, amount, metric_of
+from rbf_torch.reports._formatting import Metric, amount, metric_of
 
 # matplotlib is slow to load, and printing a score needs none of it.
 if TYPE_CHECKING:

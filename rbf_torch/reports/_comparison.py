@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, NullLocator, StrMethodFormatter
 
 from rbf_torch.recipe import Outcome
-from rbf_torch.reports._metrics import Metric, rounded
+from rbf_torch.reports._formatting import Metric, rounded
 from rbf_torch.reports._plots import as_png
 from rbf_torch.tables import replace_files
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from rbf_torch import ops
 from rbf_torch.recipe import Fit, Trial
 from rbf_torch.reports import _plots
-from rbf_torch.reports._metrics import Metric, metric_of, rounded
+from rbf_torch.reports._formatting import Metric, metric_of, rounded
 from rbf_torch.reports._relevance import relevance_of_columns
 from rbf_torch.tables import PreparedTable, StringColumn, TableModel, replace_file
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import NullLocator
 from torch import Tensor
 
 from rbf_torch.fitting import Score
-from rbf_torch.reports._metrics import Metric, rounded
+from rbf_torch.reports._formatting import Metric, rounded
 
 _PAIRS = [to_hex(colormaps["tab20"](index)) for index in range(20)]
 CLASS_COLORS = _PAIRS[::2] + _PAIRS[1::2]

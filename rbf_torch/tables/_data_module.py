@@ -79,6 +79,11 @@ class TableDataModule(TensorDataModule):
             self.table.x, self.table.y, batch_size=batch_size, validation_share=validation_share, seed=seed
         )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_format" not in state:  # as the release of format 2 pickled it
+            state |= {"_format": 1 if state["_is_format_1"] else 2, "_splits_by_copies": False}
+        super().__setstate__(state)
+
     def state_dict(self) -> dict[str, Any]:
         # A run that went on from an earlier format stays in it, so that its own checkpoints are read the same way.
         return state_of(self.table, self._format)
@@ -92,7 +97,6 @@ class TableDataModule(TensorDataModule):
 
     def setup(self, stage: str) -> None:
         self._follow(_state_behind(self.trainer and self.trainer.lightning_module))
-        super().setup(stage)
 
     def table_model(self, module: RBFModule) -> TableModel:
         """The trained module with this table's encoding. Its `save` writes a file for `rbf-torch predict`."""

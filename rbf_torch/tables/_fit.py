@@ -89,6 +89,8 @@ class FitOptions:
         progress: Progress | None = None,
     ) -> PreparedTable:
         """Only a fit that `streams` takes a sample of a long table unasked."""
+        if not np.isscalar(target) and target is not None:
+            raise InputError(f"target is the name of a column, not a {type(target).__name__}. Put y in the table.")
         max_rows = self.max_rows if self.max_rows is not None else "auto" if streams else "all"
         reading = Reading(
             encoding=self.encoding,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,6 @@ class TableModel:
     """What `rbf-torch fit` saves. It predicts from a table's own columns, in the target's own units.
 
     Attributes:
-        model: The `Model` of the network and the other fitted parts, on encoded columns and a standardised target.
-        encoding: The table's columns.
         summary: What `fit` chose and scored, as `rbf-torch fit --json` prints it. A model file does not keep it.
     """
 
@@ -55,17 +54,23 @@ class TableModel:
     intervals: Intervals | None = None  # of the standardised target
     habits: Conventions = field(default_factory=Conventions)
     summary: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
-    model: Model = field(init=False, repr=False, compare=False)
-    encoding: Encoding = field(init=False, repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        parts: dict[str, Any] = {name: getattr(self, name) for name in _PARTS}
-        object.__setattr__(self, "model", Model(self.network, self.target.task, **parts))
-        object.__setattr__(self, "encoding", Encoding(self.features, self.target, self.numbered_columns, self.habits))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"summary": {}} | state)
-        self.__post_init__()  # earlier releases pickled only the parts
+        vars(self).update({"summary": {}} | state)  # which earlier releases did not have
+
+    @property
+    def model(self) -> Model:
+        """The network with the other fitted parts, on encoded columns and a standardised target. It predicts."""
+        return self._model
+
+    @cached_property
+    def _model(self) -> Model:
+        return Model(self.network, self.target.task, **{name: getattr(self, name) for name in _PARTS})
+
+    @property
+    def encoding(self) -> Encoding:
+        """The table's columns. They read new rows."""
+        return Encoding(self.features, self.target, self.numbered_columns, self.habits)
 
     @classmethod
     def fit(
@@ -90,6 +95,8 @@ class TableModel:
         >>> model.summary["task"], model.summary["held_out"]["network"] > 0.8
         ('classification', True)
         """
+        if not isinstance(callback, FitCallback | None):
+            raise InputError("callback must be a rbf_torch.tables.FitCallback. Override the methods that you need.")
         fitted = fit_table(frame_or_path, target, FitOptions.of(options), callback or FitCallback())
         fit = fitted.fit
         intervals: Any = fit.model.intervals

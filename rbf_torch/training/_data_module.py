@@ -1,5 +1,7 @@
 """Tensors as a Lightning data module."""
 
+from typing import Any
+
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
@@ -57,6 +59,11 @@ class TensorDataModule(LightningDataModule):
         split = hold_out(order, n_held_out, None if copies is None else groups)
         self.training_rows, self.validation_rows = split.training, split.validation
         self.distinct_validation_rows = split.distinct_validation
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Earlier releases pickled neither of these.
+        earlier = {"batch_size": state.get("_batch_size"), "distinct_validation_rows": state["validation_rows"]}
+        vars(self).update(earlier | state)
 
     def train_dataloader(self) -> TensorBatches:
         return self._batches(self.training_rows, self._seed)

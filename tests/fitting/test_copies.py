@@ -192,7 +192,7 @@ def test_a_grid_has_copies_where_only_y_was_rounded(random):
 @pytest.mark.parametrize("by_class", [False, True])
 def test_splits_and_folds_part_no_group_and_score_each_once(device, random, by_class):
     source = torch.tensor(np.arange(50).repeat(random.integers(1, 9, 50)), device=device)
-    rows = Rows.of_classes(source[:, None].double(), source % 2, 2).in_groups(source)
+    rows = Rows(source[:, None].double(), torch.eye(2).double()[source % 2]).in_groups(source)
     fitted, held_out = rows.split(10, by_class, ops.seeded(0))
     assert len(held_out) == 10
     for seen, unseen in [(fitted, held_out), *rows.folds(4, by_class)]:

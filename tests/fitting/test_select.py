@@ -83,7 +83,7 @@ def test_too_many_centres_are_capped_with_a_warning(device):
 )
 def test_a_split_by_class_keeps_shares_and_two_classes_to_fit(device, counts, expected):
     labels = torch.repeat_interleave(torch.tensor(counts))[torch.randperm(100)].to(device)
-    rows = Rows.of_classes(torch.arange(100.0, device=device)[:, None], labels, len(counts))
+    rows = Rows(torch.arange(100.0, device=device)[:, None], torch.eye(len(counts), device=device)[labels])
     fitted, held_out = rows.split(20, True, seeded())
     assert len(held_out) == 20
     assert held_out.y.sum(0).tolist()[: len(expected)] == expected

@@ -4,6 +4,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 
 from rbf_torch import RBFWarning, recipe
+from rbf_torch.task import Regression
 
 
 def test_baselines_and_network_reach_their_known_errors(device):
@@ -68,3 +69,15 @@ def test_the_model_of_classes_gives_calibrated_probabilities():
     model = recipe.fit(x, truth.bernoulli(), recipe.Settings(n_centers=8), n_classes=2).model
     assert (model.probabilities(x)[:, 1] - truth).abs().mean() < 0.05
     assert torch.equal(model.classes(x), model.probabilities(x).argmax(1))
+
+
+def test_a_task_with_another_loss_is_what_training_minimises():
+    class Median(Regression):
+        def loss(self, outputs, y, weights=None):
+            return (outputs - y.reshape(outputs.shape)).abs().mean()
+
+    x, y = torch.rand(200, 1), (torch.arange(200) % 5 == 0).float()
+    settings, trials = recipe.Settings(method="gradient", n_centers=2, epochs=60), []
+    fit = recipe.fit(x, y, settings, task=Median(1), on_trial=trials.append)
+    assert fit.model.predict(x).mean().item() == pytest.approx(0, abs=0.03)  # the mean would be 0.2
+    assert (trials[0].model.alpha, trials[0].model.solver) == (0, None)

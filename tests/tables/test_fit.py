@@ -61,10 +61,13 @@ def test_a_frame_and_its_file_give_the_commands_model_in_silence(frame, command,
 def test_columns_without_names_are_numbered_from_one(frame, command):
     frame.to_csv("bare.csv", index=False, header=False)
     expected, _ = command("bare.csv --no-header --target 4 --drop 2")
+    assert TableModel.fit("bare.csv", 4, no_header=True, drop=2, **QUICK).to_bytes() == expected
     bare = frame.set_axis(range(6), axis=1)
-    for table in (bare, "bare.csv"):
-        assert TableModel.fit(table, 4, no_header=True, drop=2, **QUICK).to_bytes() == expected
     assert TableModel.fit(bare, 3, **QUICK).predict(bare).mean() == pytest.approx(frame["price"].mean())
+    with pytest.raises(InputError, match="no_header is for files"):
+        TableModel.fit(frame, 4, no_header=True, **QUICK)
+    with pytest.raises(InputError, match="name of a column, not a Series"):
+        TableModel.fit(frame, frame.iloc[:, 0], **QUICK)
 
 
 def test_lists_in_a_frame_are_text_as_in_its_parquet_file(frame, command):

@@ -35,7 +35,7 @@ from rbf_torch.tables.cells._summaries import Summaries
 from rbf_torch.tables.cells._text import (
     GAPS,
     SURE_GAPS,
-    Source,
+    Origin,
     category_key,
     coded,
     distinct,
@@ -61,8 +61,8 @@ __all__ = [
     "Conventions",
     "Notation",
     "Numbers",
+    "Origin",
     "Reading",
-    "Source",
     "Summaries",
     "are_signs",
     "as_days",

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from rbf_torch.errors import InputError, nearest, quoted
-from rbf_torch.tables.cells._text import Source
+from rbf_torch.tables.cells._text import Origin
 
 
 def folded(text: str) -> str:
@@ -72,7 +72,7 @@ def as_read(frame: pd.DataFrame) -> pd.DataFrame:
     for name in named.columns[named.dtypes == "object"]:
         if pd.api.types.infer_dtype(named[name]) == "mixed":  # lists and dicts are text, as in a Parquet file
             named[name] = named[name].map(lambda cell: cell if pd.api.types.is_hashable(cell) else str(cell))
-    return named if isinstance(named.index.name, Source) else named.reset_index(drop=True)
+    return named if isinstance(named.index.name, Origin) else named.reset_index(drop=True)
 
 
 def _absence(names: list[str]) -> str:

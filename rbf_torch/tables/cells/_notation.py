@@ -156,17 +156,17 @@ class Notation:
 
     def _settled_decimal(self, column: pd.Series, ambiguous: np.ndarray, cells: Numbers, shown: str | None) -> str:
         separator, position = getattr(column.index.name, "separator", None), int(ambiguous.argmax())
-        cell, habit = str(column.iloc[position]).strip(), self.remembered and self.remembered.decimal
+        cell, remembered = str(column.iloc[position]).strip(), self.remembered and self.remembered.decimal
         if shown is not None:
             # Against the mark that goes with the separator, it takes more to change a number a thousandfold.
-            expected = _USUAL_DECIMALS.get(separator or "", shown), habit, "." if "." in cell else None
+            expected = _USUAL_DECIMALS.get(separator or "", shown), remembered, "." if "." in cell else None
             is_proved = abs(cells.lead) >= _PROOF or (
                 not cells.lead and self._decimals[shown] >= _PROOF and (separator == ";" or shown in cell)
             )
             if shown in expected or is_proved:
                 return shown
-        elif separator != "," and habit and (separator or "," in cell):
-            return habit
+        elif separator != "," and remembered and (separator or "," in cell):
+            return remembered
         elif separator == "," or ("," not in cell and (self.remembered or separator != ";")):
             return "."
         raise InputError(

@@ -23,7 +23,7 @@ _CELLS_TO_JUDGE = 1_000
 _WITHOUT_HEADER = " (not counting the header)"
 
 
-class Source(ABC):
+class Origin(ABC):
     """Where rows came from. It rides on a frame as the name of its index, so any slice of a column knows it."""
 
     separator: str | None = None
@@ -36,7 +36,7 @@ class Source(ABC):
 
 def place(column: pd.Series, position: int) -> str:
     source, row = column.index.name, int(column.index[position])
-    return source.place(row) if isinstance(source, Source) else f"row {row + 1}{_WITHOUT_HEADER}"
+    return source.place(row) if isinstance(source, Origin) else f"row {row + 1}{_WITHOUT_HEADER}"
 
 
 def places(column: pd.Series, positions: Sequence[int] | np.ndarray, most: int = 12) -> str:

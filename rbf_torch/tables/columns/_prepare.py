@@ -140,10 +140,10 @@ def _encoded(columns: Schema, notation: Notation) -> PreparedTable:
     features, target, rows = columns.features, columns.target, columns.rows
     gaps = {feature.name: n_gaps(feature, rows[feature.name]) for feature in features}
     filled = sum(gaps[feature.name] for feature in features if isinstance(feature, NumberColumn | DateColumn))
-    habits = replace(notation.conventions, gaps={name: count / len(rows) for name, count in gaps.items() if count})
+    conventions = replace(notation.conventions, gaps={name: count / len(rows) for name, count in gaps.items() if count})
     x, y = encode(features, rows), torch.tensor(target.encode(rows[target.name]))
     return PreparedTable(
-        x, y, features, target, columns.left_out, columns.n_without_target, filled, None, habits, notation.remarks
+        x, y, features, target, columns.left_out, columns.n_without_target, filled, None, conventions, notation.remarks
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rbf_torch.errors import InputError
-from rbf_torch.tables.cells import Numbers, Reading, Source
+from rbf_torch.tables.cells import Numbers, Origin, Reading
 from rbf_torch.tables.read._layout import Layout
 from rbf_torch.tables.read._misfits import Misfits, require_full_rows, require_short_cells, too_long_row
 
@@ -16,7 +16,7 @@ _MOST_COLUMNS_IN_BLOCKS = 1_000  # more make the blocks too short
 _FEWEST_CHARACTERS_IN_BLOCKS, _ROWS_TO_SHOW_TYPES = 2**22, 1_000
 
 
-class Delimited(Source):
+class Delimited(Origin):
     def __init__(self, layout: Layout, reading: Reading) -> None:
         self.name, self.columns, self.separator = layout.name, layout.columns, layout.separator
         self.n_rows, self._layout, self._has_warned = layout.n_rows, layout, False

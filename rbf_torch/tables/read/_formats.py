@@ -33,7 +33,7 @@ def open_file(
 ) -> TableFile:
     """Find the header by the names, or with None number the columns. The file can then be read many times.
 
-    `remembered` are the habits of the model that the table is read for, if any. Then empty rows are rows too.
+    `remembered` are the conventions of the model that the table is read for, if any. Then empty rows are rows too.
     """
     name, path, copies = shown_name(path), Path(path), []
     if str(path) == "-" or (path.exists() and not path.is_file() and not path.is_dir()):

@@ -4,14 +4,17 @@ from collections.abc import Collection, Iterator
 
 import pandas as pd
 
-from rbf_torch.tables.cells import Source, as_read, numbered
+from rbf_torch.errors import InputError
+from rbf_torch.tables.cells import Origin, as_read
 
 
-class InMemory(Source):
+class InMemory(Origin):
     name = "the DataFrame"
 
     def __init__(self, frame: pd.DataFrame, header: bool) -> None:
-        self._frame = as_read(frame if header else frame.set_axis(numbered(frame.shape[1]), axis=1))
+        if not header:  # numbered from 1, its columns would not be those that `predict` finds under its labels
+            raise InputError("no_header is for files. A DataFrame's columns go by their own labels, so leave it out.")
+        self._frame = as_read(frame)
         self.columns, self.n_rows = list(self._frame.columns), len(frame)
 
     def first_cells(self, column: str) -> list[str]:

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rbf_torch.errors import InputError
-from rbf_torch.tables.cells import MOST_COLUMNS, Source, numbered
+from rbf_torch.tables.cells import MOST_COLUMNS, Origin, numbered
 from rbf_torch.tables.read._header import unique_labels
 from rbf_torch.tables.read._layout import too_many_columns
 
 
-class Parquet(Source):
+class Parquet(Origin):
     def __init__(self, path: Path, name: str, header: bool) -> None:
         self.name, self._path = name, path
         try:

@@ -12,8 +12,8 @@ from rbf_torch.errors import InputError
 from rbf_torch.tables.cells import (
     MOST_CLASSES,
     Conventions,
+    Origin,
     Reading,
-    Source,
     Summaries,
     folded,
     matched,
@@ -32,7 +32,7 @@ OWN_STREAM = 0x7AB1E  # or a table that was made with numpy from the same seed w
 _ROWS_OF_A_FILE = 2**40  # a row's number tells its file too
 
 
-class Shards(Source):
+class Shards(Origin):
     """With a group, each process reads every so-manyth file, and every process must make the same calls.
 
     Args:

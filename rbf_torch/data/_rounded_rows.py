@@ -1,35 +1,16 @@
-"""Which rows are equal, exactly or up to rounding."""
+"""Rows that differ only by rounding."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rbf_torch import ops
-from rbf_torch.data._equal_rows import row_keys
+from rbf_torch.data._equal_rows import numbered
 
 # How far rounding may have moved a number, in interquartile ranges: from the last digit of float64 to about the second.
 _RADII = 2.0 ** np.arange(-50, -4)
 _ROWS_FOR_SCALES = 128
 _MOST_COLUMNS = 8  # more are projected, which keeps distances well enough
 _FEWEST_TWINS = 10
-
-
-def equal_labels(x: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """For rows (N, d) on the CPU, the first row of each kind, and for each row the number of its kind."""
-    if not x.numel():
-        return numbered(np.zeros(len(x)))
-    keys = torch.empty(len(x), dtype=torch.int64)
-    for tile in ops.row_tiles(len(x), 32 * x.shape[1], x.device):  # small enough for a core's cache
-        keys[tile] = row_keys(x[tile] + 0, x[tile, :0], x.device)  # adding 0 turns -0 into +0
-    return numbered(keys.numpy())
-
-
-def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`equal_labels` for single numbers (N,)."""
-    if np.diff(np.sort(keys)).all():
-        return np.arange(len(keys)), np.arange(len(keys))
-    _, first, labels = np.unique(keys, return_index=True, return_inverse=True)
-    return np.sort(first), first.argsort().argsort()[labels]
 
 
 def rounded_twins(x: Tensor, y: Tensor) -> np.ndarray | None:
