@@ -142,6 +142,7 @@ def test_a_sparse_matrix_too_large_to_be_dense_is_refused():
         rbf.kmeans(sparse.coo_matrix((10**7, 10**7)), 2)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="older torch cannot clamp a jagged tensor")
 def test_a_layer_takes_a_jagged_batch():
     z = layer()(torch.nested.nested_tensor([X[:2], X[2:]], layout=torch.jagged))
     assert_close(z.values(), torch.cdist(X, X[:4]).square().neg().exp())

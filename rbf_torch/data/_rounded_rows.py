@@ -42,7 +42,8 @@ def joined(labels: np.ndarray, twins: np.ndarray) -> np.ndarray:
     """Labels (N,) under which the two rows of each pair in `twins` (2, n) are of one kind too."""
     from scipy import sparse
 
-    links = sparse.coo_array((np.ones(twins.shape[1], bool), tuple(labels[twins])), shape=(len(labels),) * 2)
+    # Not coo_array, whose 64-bit indices csgraph misreads in SciPy 1.11.
+    links = sparse.coo_matrix((np.ones(twins.shape[1], bool), tuple(labels[twins])), shape=(len(labels),) * 2)
     return numbered(sparse.csgraph.connected_components(links, directed=False)[1][labels])[1]
 
 
