@@ -6,6 +6,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+_FIELDS = "tables.columns._stored_stream:StoredFields"
+
 # For each module that is gone, where its classes are now. A class that was renamed too is given as "module:Name".
 MOVED = {
     "estimators._pairs": {"Rules": "estimators._one_vs_one:OneVsOne"},
@@ -17,11 +19,19 @@ MOVED = {
     "fitting._weighted_means": {"WeightedVote": "nn:RowNetwork", "WeightedNeighbors": "nn:NearestNeighbors"},
     "solvers._kmeans": {"Clustering": "solvers.kmeans"},
     "solvers._kmedoids": {"Medoids": "solvers.kmeans"},
+    "tables._delimited": {"Delimited": _FIELDS},
     "tables._features": dict.fromkeys(["DateColumn", "NumberColumn", "StringColumn", "TextColumn"], "tables.columns"),
-    "tables._notation": {"Habits": "tables.cells:Conventions"},
-    "tables._prepare": dict.fromkeys(["PreparedTable", "open_table"], "tables.columns"),
+    "tables._header": {"Row": _FIELDS},
+    "tables._notation": {"Habits": "tables.cells:Conventions", "Notation": _FIELDS},
+    "tables._parquet": {"Parquet": _FIELDS},
+    "tables._prepare": {
+        **dict.fromkeys(["PreparedTable", "open_table"], "tables.columns"),
+        "AllRows": "tables.columns._stored_stream:StoredRows",
+    },
     "tables._reading": {"Reading": "tables.cells"},
+    "tables._shards": {"Shards": _FIELDS},
     "tables._target": dict.fromkeys(["Classes", "Values"], "tables.columns"),
+    "tables._text": {"Text": _FIELDS},
     "training._batches": dict.fromkeys(["TensorBatches", "TensorDataModule"], "training"),
     "training._objective": {"Regression": "task", "Classification": "task", "_R2": "_metrics"},
 }

@@ -48,3 +48,20 @@ def test_pickled_results_keep_their_fields(objects):
     assert (clustering.centers.shape, ridge_fit.alpha, settings.method, reading.missing) == ((2, 2), 0.1, "ridge", ())
     held_out = objects["fit"].held_out_outputs
     assert (held_out.x - held_out.y).square().mean().sqrt() == pytest.approx(objects["fit"].held_out.network)
+
+
+@pytest.mark.parametrize("path", ["table.csv", "table.parquet", "folder"])
+def test_a_pickled_sample_streams_the_rest_of_its_table(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sample = pickle.loads(gzip.decompress((STORED / "samples.pickle.gz").read_bytes()))[path]  # before its files exist
+    a = np.arange(200.0)
+    frame = pd.DataFrame({"a": a % 17, "y": a / 4})
+    Path("folder").mkdir()
+    for name, rows in {"table.csv": frame, "folder/1.csv": frame[:100], "folder/2.csv": frame[100:]}.items():
+        rows.to_csv(name, index=False)
+    frame.to_parquet("table.parquet")
+    for table in (pickle.loads(pickle.dumps(sample)), sample):
+        x, y = (torch.cat(batches).numpy() for batches in zip(*table.all_rows, strict=True))
+        assert len(table.x) < 100
+        assert x[:, 0] * table.features[0].scale + table.features[0].mean == pytest.approx(a % 17, abs=1e-9)
+        assert y * table.target.scale + table.target.mean == pytest.approx(a / 4, abs=1e-9)
