@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ from torch import Tensor
 from rbf_torch import checks, distributed, ops
 from rbf_torch.data import require_rereadable, require_same_pass
 from rbf_torch.errors import InputError
+from rbf_torch.training._epochs import EpochSampler
 from rbf_torch.training._survey import Layout, Survey, Tensors, layout_of, tensor_batches
 
 Folder = str | PathLike[str] | None
@@ -34,7 +35,7 @@ class _Plan:
     filler: Tensor  # some rows as bytes, for a rank that has too few for a step
 
 
-class StreamedBatches:
+class StreamedBatches(EpochSampler):
     """The rows of a source of batches, shuffled anew in each epoch through a temporary file, in even batches.
 
     `RBFModule` does this by itself to a source that it finds to be sorted, or unevenly sharded. Under DDP each
@@ -74,20 +75,11 @@ class StreamedBatches:
         self._source, self._batch_size, self._seed = source, batch_size, seed
         self._buffer_bytes, self._folder = buffer_bytes, folder
         self._known_plan: _Plan | None = None
-        self._epoch = 0
 
     @property
     def n_rows(self) -> int:
         """Of all ranks together."""
         return sum(self._plan.rows_of_ranks)
-
-    @property
-    def sampler(self) -> Self:
-        """Lightning calls `sampler.set_epoch`, which gives a resumed run the batches it would have had."""
-        return self
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
 
     def __len__(self) -> int:
         return self._plan.n_steps

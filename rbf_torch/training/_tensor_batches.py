@@ -3,16 +3,16 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Self
 
 import torch
 from torch import Tensor
 
 from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
+from rbf_torch.training._epochs import EpochSampler
 
 
-class TensorBatches:
+class TensorBatches(EpochSampler):
     """Batches of the same rows of several tensors, on the tensors' device.
 
     Args:
@@ -48,7 +48,6 @@ class TensorBatches:
         self._tensors, self._seed, self._rank, self._world_size = tensors, seed, rank, world_size
         self._batches_in_pass = math.ceil(self.n_rows // world_size / batch_size)
         self._n_batches = n_batches or self._batches_in_pass
-        self._epoch = 0
 
     @property
     def _n_own_rows(self) -> int:
@@ -57,14 +56,6 @@ class TensorBatches:
     @property
     def _rows_in_batch(self) -> int:
         return self.n_rows // self._world_size // self._batches_in_pass
-
-    @property
-    def sampler(self) -> Self:
-        """Lightning calls `sampler.set_epoch`, which gives a resumed run the batches it would have had."""
-        return self
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
 
     def __len__(self) -> int:
         return self._n_batches
