@@ -14,13 +14,14 @@ from rbf_torch.tables import TableModel
 
 QUICK = "--target price --method ridge --centers 20 --gamma 0.3 --alpha 0.5 --max-rows 400"
 RANK = """
-import os, sys, torch
+import atexit, os, sys, torch
 from rbf_torch import recipe
 from rbf_torch.cli import main
 from rbf_torch.tables import TableModel
 
 os.chdir(sys.argv[1])
 torch.distributed.init_process_group("gloo")
+atexit.register(torch.distributed.destroy_process_group)  # or gloo may abort as Python exits
 for method in ("vote", "ridge"):
     TableModel.fit("test.csv", "price", method=method, gamma=1, distributed=True).save(method + os.environ["RANK"])
 finish, calls = recipe.finish_on_all, []

@@ -124,6 +124,7 @@ def run_this_rank(folder, rank, port):
     results["death"] = failure(group, Broken(lambda: rank and os._exit(3), 4), None, solver="cg")
     results["after a death"] = failure(group)
     torch.save(results, folder / f"{rank}.pt")
+    dist.destroy_process_group()  # or gloo may abort as Python exits
 
 
 @pytest.fixture(scope="module")
