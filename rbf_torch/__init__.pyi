@@ -9,6 +9,7 @@ from .fitting import RidgeFit as RidgeFit
 from .fitting import Score as Score
 from .fitting import Selection as Selection
 from .fitting import calibrate as calibrate
+from .fitting import fit_full as fit_full
 from .fitting import fit_logistic as fit_logistic
 from .fitting import fit_ridge as fit_ridge
 from .fitting import interpolate as interpolate
@@ -16,6 +17,7 @@ from .fitting import nearest_neighbors as nearest_neighbors
 from .fitting import refine as refine
 from .fitting import select as select
 from .fitting import uniform_vote as uniform_vote
+from .nn import ColumnRBF as ColumnRBF
 from .nn import ColumnWarp as ColumnWarp
 from .nn import RBFLayer as RBFLayer
 from .nn import RBFNetwork as RBFNetwork

@@ -91,6 +91,27 @@ class Task(ABC):
         """What gradient descent minimises. The weights (N,) should have a mean of about 1."""
 
     @abstractmethod
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The loss of each row. This and the next three take (N, out) or (models, out, N), and targets may be means."""
+
+    @abstractmethod
+    def expected(self, outputs: Tensor) -> Tensor:
+        """The mean target that the outputs stand for. Less the targets, it is the slope of the loss."""
+
+    @abstractmethod
+    def curvature(self, expected: Tensor) -> Tensor:
+        """How fast that slope grows, as one number (..., 1, ...) for all of a row's outputs."""
+
+    @abstractmethod
+    def link(self, expected: Tensor) -> Tensor:
+        """The inverse of `expected`."""
+
+    @property
+    def leanest(self) -> "Task":
+        """The same task in as few outputs as it needs."""
+        return self
+
+    @abstractmethod
     def newton_step(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor | None]:
         """Residuals (N, out) and weights (N,) whose least-squares fit is a step of Newton's method on the loss."""
 
@@ -151,6 +172,18 @@ class Regression(Task):
             return functional.mse_loss(outputs, targets)
         return (self.errors(outputs, targets) * weights.to(outputs.dtype)).mean()
 
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs - targets).square().mean(1)
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def curvature(self, expected: Tensor) -> Tensor:
+        return torch.ones_like(expected[:, :1])
+
+    def link(self, expected: Tensor) -> Tensor:
+        return expected
+
     def newton_step(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, None]:
         return targets - outputs, None
 
@@ -210,6 +243,25 @@ class Classification(Task):
             return functional.cross_entropy(self.class_scores(outputs), y.long().flatten())
         losses = functional.cross_entropy(self.class_scores(outputs), y.long().flatten(), reduction="none")
         return (losses * weights.to(losses.dtype)).mean()
+
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.out_features == 1:
+            return (functional.softplus(outputs) - targets * outputs).sum(1)
+        return -(targets * outputs.log_softmax(1)).sum(1)
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid() if self.out_features == 1 else outputs.softmax(1)
+
+    def curvature(self, expected: Tensor) -> Tensor:
+        # Among many classes only a few are in doubt at one row, so the mean over all would be far too small.
+        return (expected * (1 - expected)).sum(1, keepdim=True) / min(self.out_features, 2)
+
+    def link(self, expected: Tensor) -> Tensor:
+        return expected.logit() if self.out_features == 1 else expected.log()
+
+    @property
+    def leanest(self) -> Task:
+        return replace(self, out_features=1) if self.out_features == 2 else self
 
     def newton_step(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         # One bound on the curvature for all classes lets them share one matrix.

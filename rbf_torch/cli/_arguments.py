@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 from rbf_torch.errors import InputError
 
 _TABLE = "a CSV, Parquet or xlsx file, perhaps compressed, a folder of such files, or - for standard input"
+_BLENDS = "blend", "linear", "members", "full", "grown"
+_SINGLE_NETWORKS = "ridge", "gradient", "hybrid", "logistic", "vote", "neighbors", "interpolate"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,15 +54,24 @@ def parser() -> argparse.ArgumentParser:
     fit.add_argument("--report", type=Path, metavar="PAGE", help="an HTML page about the fit, to write too")
     fit.add_argument(
         "--method",
-        choices=["auto", "ridge", "gradient", "hybrid", "logistic", "vote", "neighbors", "interpolate"],
+        choices=["auto", *_BLENDS, *_SINGLE_NETWORKS],
         metavar="M",
         default="auto",
-        help="ridge: k-means centres and a closed-form head; gradient: Adam on everything; "
-        "hybrid: L-BFGS with a closed-form head; auto (the default): the best of those three; "
-        "logistic: k-means centres and a logistic head; vote, neighbors, interpolate: every row is a centre",
+        help="auto (the default): blend, or with --centers the best of ridge, gradient and hybrid; "
+        "blend: the parts linear, members, full and grown under one head; "
+        "ridge: k-means centres and a closed-form head; gradient: Adam on everything; "
+        "hybrid: L-BFGS with a closed-form head; logistic: k-means centres and a logistic head; "
+        "vote, neighbors, interpolate: every row is a centre",
     )
     fit.add_argument(
-        "--centers", type=_number_or("all", int, "a whole number"), metavar="N|all", help="how many centres"
+        "--effort",
+        choices=["fast", "normal", "best"],
+        default="normal",
+        help="about a tenth of the normal work, the normal work (the default), or about ten times",
+    )
+    fit.add_argument("--time-limit", type=float, metavar="SECONDS", help="keep the best model that there is by then")
+    fit.add_argument(
+        "--centers", type=_number_or("all", int, "a whole number"), metavar="N|all", help="one network of so many"
     )
     _add_settings(fit)
     fit.add_argument(

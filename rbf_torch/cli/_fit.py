@@ -173,6 +173,8 @@ def _summary_lines(model: TableModel, dropped_copies: bool) -> Iterator[str]:
     yield f"Task: {summary['task']} of {summary['target']}"
 
     chosen = [f"{summary['n_centers']:,} centres"]
+    if len(shares := summary["shares"] or {}) > 1:
+        chosen += [f"{share:.0%} {kind}" for kind, share in shares.items()]
     if summary["neighbors"]:
         chosen.append(f"the nearest {summary['neighbors']:,}")
     if summary["gamma"]:
@@ -192,7 +194,7 @@ def _summary_lines(model: TableModel, dropped_copies: bool) -> Iterator[str]:
 
     which = "a sample of " if summary["rows"] == summary["sampled_rows"] else "" if dropped_copies else "all "
     fitted = f"Fitted on {which}{summary['rows']:,} rows{', less their copies,' * dropped_copies} in"
-    ending = "Stopped before the fit on all rows, after" if summary["interrupted"] else fitted
+    ending = "Stopped before the fit was complete, after" if summary["interrupted"] else fitted
     saved = f"Saved to {summary['model']}." if summary["model"] else "Add -o MODEL to save it."
     yield f"{ending} {summary['seconds']:.1f} s. {saved}"
 

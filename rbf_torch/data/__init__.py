@@ -16,7 +16,7 @@ from rbf_torch.data._ranks import gathered_rows, in_order_of, total_rows
 from rbf_torch.data._rows import Outputs, Rows
 from rbf_torch.data._sample import Sample, draw_sample, sample_size
 from rbf_torch.data._source import Blocks, Mapped, Source, WithoutCopies
-from rbf_torch.data._splits import Split, hold_out
+from rbf_torch.data._splits import Split, fold_numbers, hold_out
 
 __all__ = [
     "BadBatch",
@@ -33,6 +33,7 @@ __all__ = [
     "draw_sample",
     "equal_labels",
     "find_copies",
+    "fold_numbers",
     "gathered_rows",
     "hold_out",
     "in_order_of",

@@ -44,6 +44,8 @@ class ModelEstimator(TorchEstimator):
     model_: Model
     network_ = part_of_model("network")
     warp_ = part_of_model("warp")
+    effort: str = "normal"  # these two for pickles from before there were such arguments
+    time_limit: float | None = None
 
     def __init__(
         self,
@@ -61,12 +63,15 @@ class ModelEstimator(TorchEstimator):
         epochs: int | None = None,
         random_state: Any = None,
         device: str | torch.device = "cpu",
+        effort: str = "normal",
+        time_limit: float | None = None,
     ) -> None:
         self.n_centers, self.gamma, self.alpha, self.method = n_centers, gamma, alpha, method
         self.basis, self.similarity, self.penalty = basis, similarity, penalty
         self.neighbors, self.degree = neighbors, degree
         self.learning_rate, self.epochs = learning_rate, epochs
         self.random_state, self.device = random_state, device
+        self.effort, self.time_limit = effort, time_limit
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Earlier releases pickled the parts of the model side by side."""

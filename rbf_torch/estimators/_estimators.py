@@ -128,6 +128,8 @@ class RBFClassifier(ClassifierMixin, ModelEstimator):
         random_state: Any = None,
         device: str | torch.device = "cpu",
         class_weight: dict[Any, float] | str | None = None,
+        effort: str = "normal",
+        time_limit: float | None = None,
     ) -> None:
         super().__init__(
             n_centers,
@@ -143,6 +145,8 @@ class RBFClassifier(ClassifierMixin, ModelEstimator):
             epochs=epochs,
             random_state=random_state,
             device=device,
+            effort=effort,
+            time_limit=time_limit,
         )
         self.class_weight = class_weight
 

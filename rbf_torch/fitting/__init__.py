@@ -2,6 +2,7 @@
 
 from rbf_torch.fitting._candidates import Score
 from rbf_torch.fitting._family import KernelFamily
+from rbf_torch.fitting._full import fit_full
 from rbf_torch.fitting._interpolate import interpolate
 from rbf_torch.fitting._logistic import LogisticFit, fit_logistic
 from rbf_torch.fitting._options import require_ridge_memory
@@ -23,6 +24,7 @@ __all__ = [
     "Score",
     "Selection",
     "calibrate",
+    "fit_full",
     "fit_logistic",
     "fit_network",
     "fit_ridge",

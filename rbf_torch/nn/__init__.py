@@ -4,6 +4,7 @@ from rbf_torch.nn import similarity
 from rbf_torch.nn._backbone import as_input, undisturbed
 from rbf_torch.nn._bases import BASES, basis_of
 from rbf_torch.nn._centers_and_widths import starting_gamma
+from rbf_torch.nn._column_rbf import ColumnRBF
 from rbf_torch.nn._initialize import initialize
 from rbf_torch.nn._layer import RBFLayer
 from rbf_torch.nn._model import Model
@@ -16,6 +17,7 @@ __all__ = [
     "BASES",
     "SIMILARITIES",
     "STRING_SIMILARITIES",
+    "ColumnRBF",
     "ColumnWarp",
     "Interpolant",
     "Model",

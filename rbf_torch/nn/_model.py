@@ -2,13 +2,12 @@
 
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rbf_torch.errors import InputError
-from rbf_torch.nn._layer import RBFLayer
 from rbf_torch.nn._network import RBFNetwork
+from rbf_torch.nn._similarity_layer import SimilarityLayer
 from rbf_torch.nn._warp import ColumnWarp
 from rbf_torch.task import Task
 
@@ -40,6 +39,7 @@ class Model(nn.Module):
         intervals: The errors of values, at rows that the network was not fitted to.
         alpha, solver: The penalty of the head, and "direct" or "cg" if least squares solved it.
 
+    >>> from rbf_torch import RBFLayer
     >>> model = Model(RBFNetwork(RBFLayer(3, 16), 2), Task.named("classification", 2))
     >>> model.classes(torch.zeros(5, 3)).shape, model.probabilities(torch.zeros(5, 3)).shape
     (torch.Size([5]), torch.Size([5, 2]))
@@ -105,11 +105,8 @@ class Model(nn.Module):
     def centers(self) -> Tensor:
         """(M, d) on the CPU: the x at which each unit peaks. A centre beyond the warp's reach is put at its edge."""
         layer = self.network.layer
-        centers = (layer.mu if isinstance(layer, RBFLayer) else layer.prototypes).detach().cpu().double()
-        if self.warp is None:
-            return centers
-        knots, heights = self.warp.knots.cpu(), self.warp(self.warp.knots.mT).mT.cpu()
-        return torch.from_numpy(np.stack([*map(np.interp, centers.mT.numpy(), heights.numpy(), knots.numpy())], 1))
+        centers = (layer.prototypes if isinstance(layer, SimilarityLayer) else layer.mu).detach().cpu().double()
+        return centers if self.warp is None else self.warp.inverse(centers)
 
     def extra_repr(self) -> str:
         return f"task={self.task.name}"

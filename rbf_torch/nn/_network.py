@@ -19,7 +19,7 @@ class RBFNetwork(nn.Module):
     """h(x) = Σ_m β_m·z_m(x) + b, mapping (..., d) to (..., out_features).
 
     Attributes:
-        layer: The `RBFLayer` or `SimilarityLayer`.
+        layer: An `RBFLayer`, a `SimilarityLayer`, or the `JoinedLayer` of a blend.
         head: An `nn.Linear` on the layer's device, in its dtype.
 
     >>> network = RBFNetwork(RBFLayer(3, 16), 2)
@@ -29,7 +29,7 @@ class RBFNetwork(nn.Module):
 
     layer: Any
 
-    def __init__(self, layer: RBFLayer | SimilarityLayer, out_features: int, *, bias: bool = True) -> None:
+    def __init__(self, layer: Any, out_features: int, *, bias: bool = True) -> None:
         super().__init__()
         checks.require_count("out_features", out_features)
         self.layer = layer
@@ -68,7 +68,7 @@ class RBFNetwork(nn.Module):
         for batch in batches:
             is_strings = isinstance(batch, list | tuple) and all(isinstance(item, str) for item in batch)
             x = batch if is_strings else parse_batch(batch)[0]
-            if isinstance(self.layer, RBFLayer) and (x := checks.as_tensor("x", x)).ndim < 2 and x.numel():
+            if not isinstance(self.layer, SimilarityLayer) and (x := checks.as_tensor("x", x)).ndim < 2 and x.numel():
                 raise InputError(f"Each batch's x must have shape (rows, columns), not {tuple(x.shape)}. Pass x[None].")
             if checks.count_rows(x) != 0:
                 parts.append(self._predict(x, fused))

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -74,8 +75,10 @@ class ColumnWarp(nn.Module):
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        piece, fraction = self._locate(self._checked(x))
-        rises = self.log_rises.exp() * (self.knots.diff() > 0)
+        x, rises = self._checked(x), self.log_rises.exp() * (self.knots[:, 1:] > self.knots[:, :-1])
+        if torch.compiler.is_exporting():  # ONNX cannot search a sorted list
+            return self._sum_of_ramps(x, rises) - (self._sum_of_ramps(self.knots.mT, rises) * self.masses.mT).sum(0)
+        piece, fraction = self._locate(x)
         heights = nn.functional.pad(rises.cumsum(1), (1, 0))
         heights = heights - (heights * self.masses).sum(1, keepdim=True)
         return torch.addcmul(heights.gather(1, piece), fraction, rises.gather(1, piece)).mT
@@ -89,6 +92,12 @@ class ColumnWarp(nn.Module):
             warped[tile] = self(x[tile].to(self.knots.device)).to(x.device)
         return warped
 
+    @torch.no_grad()
+    def inverse(self, warped: Tensor) -> Tensor:
+        """The x (N, d) that is mapped there, in float64 on the CPU. What lies beyond the reach is put at its edge."""
+        tables = warped.mT, self(self.knots.mT).mT, self.knots
+        return torch.from_numpy(np.stack([*map(np.interp, *(table.cpu().double().numpy() for table in tables))], 1))
+
     def extra_repr(self) -> str:
         return f"in_features={len(self.knots)}, pieces={self.log_rises.shape[1]}"
 
@@ -97,6 +106,11 @@ class ColumnWarp(nn.Module):
         if x.ndim != 2:
             raise InputError(f"x must have shape (rows, {len(self.knots)}), not {tuple(x.shape)}. Reshape it.")
         return x
+
+    def _sum_of_ramps(self, x: Tensor, rises: Tensor) -> Tensor:
+        lengths = self.knots[:, 1:] - self.knots[:, :-1]
+        ramps = (x.to(lengths.dtype)[..., None] - self.knots[:, :-1]) / torch.where(lengths > 0, lengths, 1.0)
+        return (ramps.clamp(0, 1) * rises).sum(-1)
 
     def _locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """For each column and row, as (d, N): the piece that holds the value, and how far along it that lies."""

@@ -1,5 +1,6 @@
 """Gradient descent that goes on from a fitted network."""
 
+import copy
 import math
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor
 from rbf_torch import checks
 from rbf_torch.errors import InputError
 from rbf_torch.nn import Model, RBFLayer, RBFNetwork, RowNetwork
+from rbf_torch.nn.parts import JoinedLayer, JoinedNetwork
+from rbf_torch.solvers import Adam
 from rbf_torch.task import Task
 from rbf_torch.training import loop
 
@@ -17,11 +20,12 @@ _BATCH_SIZE = 256
 @torch.no_grad()
 def with_outputs(network: RBFNetwork, mixing: Tensor, shift: float | Tensor) -> RBFNetwork:
     """A network on the same layer whose outputs are these times `mixing` (out, new), plus `shift`."""
-    if isinstance(network, RowNetwork) or not isinstance(network.layer, RBFLayer):
+    if isinstance(network, RowNetwork) or not isinstance(network.layer, RBFLayer | JoinedLayer):
         raise InputError(
             "Only a network of radial units with a linear head can be trained. Fit it with method='ridge'."
         )
-    mixed, mixing = RBFNetwork(network.layer, mixing.shape[1]), mixing.to(network.beta)
+    kind = JoinedNetwork if isinstance(network, JoinedNetwork) else RBFNetwork
+    mixed, mixing = kind(network.layer, mixing.shape[1]), mixing.to(network.beta)
     mixed.beta.copy_(network.beta @ mixing)
     mixed.head.bias.copy_(network.head.bias @ mixing + torch.as_tensor(shift, dtype=torch.float64).to(mixing))
     return mixed
@@ -55,11 +59,30 @@ def fine_tune(
     checks.require_count("epochs", epochs)
     x, y = model.warped(checks.as_rows("x", x)), checks.as_tensor("y", y).detach()
     sample_weight = None if sample_weight is None else checks.as_weights(sample_weight, (len(x),))
-    network, settings = loop.trainable_copy(model.network, learning_rate=learning_rate)
-    dtype, device = network.layer.dtype, network.layer.device
+    dtype, device = model.network.layer.dtype, model.network.layer.device
     x, y = x.to(dtype).to(device), (y.to(dtype) if y.is_floating_point() else y).to(device)
     steps = epochs * math.ceil(len(x) / _BATCH_SIZE)
     weights = [] if sample_weight is None else [(sample_weight / sample_weight.mean()).to(x)]
     batches = loop.TensorBatches(x, y, *weights, batch_size=_BATCH_SIZE, seed=seed, n_batches=steps)
+    if isinstance(model.network, JoinedNetwork):
+        return Model(_trained_blend(model.network, model.task, batches, learning_rate), model.task)
+    network, settings = loop.trainable_copy(model.network, learning_rate=learning_rate)
     loop.train(Model(network, model.task), settings, batches, seed=seed)
     return Model(network, model.task, warp=model.warp)
+
+
+@torch.enable_grad()
+def _trained_blend(start: JoinedNetwork, task: Task, batches: loop.TensorBatches, learning_rate: float) -> RBFNetwork:
+    """Its head learns, and so do the parts that were trained by descent."""
+    checks.require_rate("learning_rate", learning_rate)
+    network = copy.deepcopy(start)
+    of_head = Adam([network.head.weight])
+    of_others = Adam([network.head.bias, *network.layer.parts.parameters()])  # type: ignore[attr-defined]
+    for step, (x, y, *weights) in enumerate(batches):
+        task.loss(network(x), y, *weights).backward()
+        rate = learning_rate * (1 - step / len(batches))
+        of_head.step(rate / math.sqrt(network.layer.n_centers))  # thousands of units move the output together
+        of_others.step(rate)
+    if not network.beta.isfinite().all():
+        raise InputError(f"Training diverged. Lower the learning rate from {learning_rate:g}.")
+    return network

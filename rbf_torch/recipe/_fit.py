@@ -1,5 +1,6 @@
-"""The whole recipe: choose on most rows, score on the rest, then fit on all."""
+"""The recipe's entry, and its way to a single network: choose on most rows, score on the rest, then fit on all."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,8 @@ from rbf_torch.data import Outputs, Rows, distinct_rows
 from rbf_torch.errors import InputError, collected_warnings, warn
 from rbf_torch.fitting import Calibration, Score, calibrate, left_out_outputs, select
 from rbf_torch.nn import Model, RBFNetwork
+from rbf_torch.nn.parts import Layout
+from rbf_torch.recipe._blend import Blending
 from rbf_torch.recipe._held_out import score_held_out
 from rbf_torch.recipe._plans import Plan, Ridge
 from rbf_torch.recipe._portfolio import (
@@ -30,6 +33,7 @@ from rbf_torch.task import Task
 _FEWEST_ROWS_TO_HOLD_OUT = 10
 _MOST_HELD_OUT_ROWS = 20_000
 _FEWEST_ROWS_TO_COMPARE_METHODS = 40
+_FEWEST_ROWS_TO_BLEND = 50  # unasked. Fewer get ridge
 _ENOUGH_ROWS_TO_CALIBRATE = 1_000
 _MOST_ROWS_TO_TUNE_RIDGE = 8_000  # where it is one method of several
 
@@ -42,6 +46,7 @@ def fit(
     n_classes: int | None = None,
     task: Task | None = None,
     sample_weight: Tensor | None = None,
+    layout: Layout | None = None,
     progress: Callable[[Score], None] | None = None,
     on_trial: Callable[[Trial], None] = lambda trial: None,
     on_step: Callable[[Plan, float], None] = lambda plan, done: None,
@@ -55,10 +60,11 @@ def fit(
         y: Targets (N,) or (N, out), whose columns are on like scales. With `n_classes`, class numbers (N,) from 0.
         task: In place of `n_classes`, for a loss or a score of your own.
         sample_weight: (N,) weights of the rows in the fit, in every score and in the calibration. 0 drops a row.
+        layout: Which inputs are categories, and which had gaps. A blend makes use of it.
         progress: Called with ridge's best validation score at each number of centres.
         on_trial: Called with each plan's validation score.
         on_step: Called as a plan is fitted, with the share that is done.
-        on_choice: Called with the winner, before it is fitted on all rows.
+        on_choice: Called with the winner among single networks, before it is fitted on all rows.
 
     Raises:
         Interrupted: A KeyboardInterrupt that holds the best model so far.
@@ -68,7 +74,16 @@ def fit(
     settings.require_fitting(len(x), n_classes, y.numel() // len(x))
     usual_task, given = task_and_rows(x, y, n_classes, torch.device(settings.device), sample_weight)
     task, rows = task or usual_task, settings.observations(given)
-    best = _ModelSelection(rows, Copies.of(given, rows), task, settings, progress, on_trial, on_step, on_choice).run()
+    copies = Copies.of(given, rows)
+    fewest = _FEWEST_ROWS_TO_BLEND if settings.method == "auto" else _FEWEST_ROWS_TO_HOLD_OUT
+    if settings.blends and rows.n_groups >= fewest:
+        return Blending(rows, copies, task, settings, layout or Layout(), on_trial, on_step).run()
+    if settings.blends and settings.method != "auto":
+        raise InputError(
+            f"{settings.method} needs at least {_FEWEST_ROWS_TO_HOLD_OUT} distinct rows, and there are "
+            f"{rows.n_groups}. Use --method ridge."
+        )
+    best = _ModelSelection(rows, copies, task, settings, progress, on_trial, on_step, on_choice).run()
     if settings.method == "interpolate" and len(rows) < len(given):
         warn(f"{len(given) - len(rows):,} row(s) repeat an earlier one, so the interpolant passes through them once.")
     if isinstance(settings.n_centers, int) and (used := best.network.layer.n_centers) < settings.n_centers:
@@ -97,6 +112,10 @@ def task_and_rows(
     return task, rows
 
 
+class _OutOfTime(Exception):
+    pass
+
+
 @dataclass
 class _ModelSelection:
     """Each way to choose a plan ends with two fits of it: one without the held-out rows, and one on all rows."""
@@ -112,6 +131,7 @@ class _ModelSelection:
 
     def __post_init__(self) -> None:
         self.generator = torch.Generator().manual_seed(self.settings.seed % 2**64)
+        self.deadline = self.settings.deadline()
         self.ridge_scores: Sequence[Score] = ()
         n_rows = self.rows.n_groups
         n_held_out = min(n_rows // 5, _MOST_HELD_OUT_ROWS) if n_rows >= _FEWEST_ROWS_TO_HOLD_OUT else 0
@@ -120,10 +140,10 @@ class _ModelSelection:
             self.training, self.held_out = self.rows, self.rows[:0]
 
     def run(self) -> Fit:
-        methods = self.settings.methods
+        methods = ["ridge"] if self.settings.blends else self.settings.methods
         fewest = _FEWEST_ROWS_TO_COMPARE_METHODS if self._learns_centers else _FEWEST_ROWS_TO_HOLD_OUT
         if self.training.n_groups >= fewest and methods != ["ridge"]:
-            search = Search(self.training, self.task, self.generator, self.on_step)
+            search = Search(self.training, self.task, self.generator, self._on_timed_step)
             if all(self._are_enough(rows) for rows, _ in search.folds):
                 return self._best_of_trials(search)
         return self._best_ridge() if "ridge" in methods else self._first_candidate()
@@ -138,11 +158,22 @@ class _ModelSelection:
             best = search.best
             self.on_choice(best.plan)
             to_score = best.model if n_folds == 1 else self._fit_to_score(best.plan)
-            return self._result(best.plan, self._fit(best.plan, self.rows), to_score, best.validation)
-        except KeyboardInterrupt:
+            return self._result(
+                best.plan, self._fit(best.plan, self.rows, self._on_timed_step), to_score, best.validation
+            )
+        except (KeyboardInterrupt, _OutOfTime) as stop:
             if (model := search.salvage()) is None:
                 raise
-            raise Interrupted(self._result(search.best.plan, model, model, search.best.validation)) from None
+            best_so_far = self._result(search.best.plan, model, model, search.best.validation)
+            if isinstance(stop, KeyboardInterrupt):
+                raise Interrupted(best_so_far) from None
+            warn("The time limit came first, so this is the best trial, which has not seen the rows that scored it.")
+            return best_so_far
+
+    def _on_timed_step(self, plan: Plan, done: float) -> None:
+        self.on_step(plan, done)
+        if time.monotonic() > self.deadline:
+            raise _OutOfTime
 
     def _best_ridge(self) -> Fit:
         """Ridge needs no trials, since `select` validates by itself."""
@@ -217,8 +248,8 @@ class _ModelSelection:
             size = settings.search_limit if every_row_won else chosen.n_centers
         return Ridge(n_centers=size, gamma=chosen.gamma, alpha=chosen.alpha, family=settings.units), chosen.network
 
-    def _fit(self, plan: Plan, rows: Rows) -> Model:
-        return plan.fit(rows, self.task, self.generator, lambda _, done: self.on_step(plan, done))
+    def _fit(self, plan: Plan, rows: Rows, on_step: Callable[[Plan, float], None] | None = None) -> Model:
+        return plan.fit(rows, self.task, self.generator, lambda _, done: (on_step or self.on_step)(plan, done))
 
     def _fit_to_score(self, plan: Plan) -> Model:
         with collected_warnings():  # the user does not get this model

@@ -1,4 +1,4 @@
-"""Which plans to try. Each choice depends on the trials so far, so a plan must be run before the next is asked for.
+"""Which single networks to try. Each choice depends on the trials so far, so a plan is run before the next is made.
 
 Work is shared out by estimated cost and never by the clock, so that a seed always gives the same model.
 Costs are in seconds on two slow cores. docs/training.md says how the plans were chosen.
@@ -17,6 +17,7 @@ from rbf_torch.recipe._settings import Settings
 from rbf_torch.task import Task
 
 _SMALL_TABLE, _LARGE_TABLE = 2_000, 50_000  # rows
+_WORK = {"fast": 0.1, "normal": 1.0, "best": 10.0}
 _MOST_COLUMNS_TO_LEARN_A_WARP = 32
 _MOST_COLUMNS_TO_PROJECT = 512
 _ROWS_PER_COLUMN_TO_MOVE_CENTERS = 20
@@ -53,7 +54,7 @@ class Portfolio:
         self._settings, self._task, self._n_rows, self._n_folds = settings, task, n_rows, n_folds
         self._n_fitted, self._n_columns = training.x.shape
         self._is_small = n_rows < _SMALL_TABLE
-        self._scale = math.sqrt(max(1, n_rows / _LARGE_TABLE))
+        self._scale = math.sqrt(max(1, n_rows / _LARGE_TABLE)) * _WORK[settings.effort]
 
     def plans(self, search: Search) -> Iterator[Plan]:
         yield from self.first_round()

@@ -1,6 +1,6 @@
 """What the recipe returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -48,6 +48,7 @@ class Fit:
     solver: str | None = None  # of the head: "direct", "cg", or None if no linear system was solved for it
     copies: Copies | None = None  # None if no row was a copy of another
     task: Task | None = None  # None stands for classes if there is a calibration, and otherwise for values
+    shares: Mapping[str, float] | None = None  # of each kind of unit, in a blend
 
     @property
     def model(self) -> Model:
@@ -72,7 +73,7 @@ class Fit:
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C came once there was a model to keep. It is the best so far, and has not seen all rows."""
+    """Ctrl-C came once there was a model to keep. It is the best so far."""
 
     def __init__(self, best: Fit) -> None:
         super().__init__()

@@ -1,6 +1,7 @@
 """What the user fixed."""
 
 import math
+import time
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +13,8 @@ from rbf_torch.fitting import MOST_CENTERS, KernelFamily, require_ridge_memory
 from rbf_torch.nn import basis_of
 from rbf_torch.solvers import require_memory
 
-METHODS = ("auto", "ridge", "gradient", "hybrid", "logistic", "vote", "neighbors", "interpolate")
+_BLENDS = ("blend", "linear", "members", "full", "grown")  # of all the parts, or of one
+METHODS = ("auto", *_BLENDS, "ridge", "gradient", "hybrid", "logistic", "vote", "neighbors", "interpolate")
 # The methods that each of these settings means something to.
 _USED_BY = {
     "n_centers": ("ridge", "gradient", "hybrid", "logistic"),
@@ -24,6 +26,8 @@ _USED_BY = {
     "degree": ("interpolate",),
     "learning_rate": ("gradient",),
     "epochs": ("gradient",),
+    "effort": (*_BLENDS, "gradient", "hybrid"),
+    "time_limit": (*_BLENDS, "gradient", "hybrid"),
 }
 
 
@@ -45,9 +49,14 @@ class Settings:
     as_is: bool = False  # each row is an observation of its own, even if it looks like a copy
     seed: int = 0
     device: str | torch.device = "cpu"
+    effort: str = "normal"  # or "fast" or "best", for about a tenth or ten times the work
+    time_limit: float | None = None  # in seconds. Only with it can the result depend on the clock
 
     def __post_init__(self) -> None:
         checks.require_choice("method", self.method, METHODS)
+        checks.require_choice("effort", self.effort, ["fast", "normal", "best"])
+        if self.time_limit is not None:
+            checks.require_rate("The time limit, in seconds,", self.time_limit)
         if self.n_centers not in (None, "all"):
             checks.require_count("The number of centres, unless it is 'all',", self.n_centers)
         if self.gamma is not None:
@@ -62,6 +71,8 @@ class Settings:
             checks.require_count("The number of neighbours", self.neighbors)
         if self.degree is not None:
             checks.require_count("The degree", self.degree, -1)
+        if self.blends and self.gamma is not None:
+            raise InputError(f"{self.method} learns its own widths. Leave gamma out, or use --method ridge.")
         if self.method == "logistic" and self.alpha == 0:
             raise InputError("Without a penalty, a logistic head may have no solution. Use a positive alpha.")
         if self.gamma is not None and self.similarity == "cosine":
@@ -70,6 +81,8 @@ class Settings:
             raise InputError(f"A vote needs a basis that falls with distance, unlike {self.basis}. Use gaussian.")
         for name, methods in _USED_BY.items():
             is_set = getattr(self, name) not in (getattr(Settings, name), "all")  # which every method can do
+            if name == "n_centers" and self.blends:
+                is_set = self.n_centers is not None
             if is_set and not set(methods) & set(self.methods):
                 raise InputError(
                     f"{' and '.join(self.methods)} cannot use {name}. Leave it out, or use --method {methods[0]}."
@@ -82,11 +95,24 @@ class Settings:
 
     @property
     def methods(self) -> list[str]:
-        """Those to try. Only ridge keeps a given γ, every row as a centre, or another kind of unit or penalty."""
+        """Those to try. Auto is the blend, unless a setting describes a single network.
+
+        Only ridge keeps a given γ, every row as a centre, or another kind of unit or penalty.
+        """
         if self.method != "auto":
             return [self.method]
-        is_fixed = self.gamma is not None or self.n_centers == "all" or self.units != KernelFamily()
-        return ["ridge"] if is_fixed else ["ridge", "hybrid", "gradient"]
+        if self.gamma is not None or self.n_centers == "all" or self.units != KernelFamily():
+            return ["ridge"]
+        is_open = (self.n_centers, self.alpha, self.learning_rate, self.epochs) == (None, "auto", None, None)
+        return ["blend"] if is_open else ["ridge", "hybrid", "gradient"]
+
+    @property
+    def blends(self) -> bool:
+        return self.methods[0] in _BLENDS
+
+    def deadline(self) -> float:
+        """On the clock of `time.monotonic`, for work that starts now."""
+        return time.monotonic() + (self.time_limit or math.inf)
 
     def observations(self, rows: Rows) -> Rows:
         """The rows, grouped with their copies. Those stay only if the textbook defines a setting on all the rows."""

@@ -1,6 +1,6 @@
 """The last step for more rows than memory holds: a network that was fitted to a sample gets its head from all."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import torch
@@ -11,11 +11,15 @@ from rbf_torch.data import Mapped, WithoutCopies
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import RBFNetwork
+from rbf_torch.nn.parts import JoinedNetwork
 from rbf_torch.recipe._result import Fit
 from rbf_torch.recipe._settings import Settings
+from rbf_torch.solvers import Tile, factorize
 from rbf_torch.task import Task
 
 _PENALTIES_OF_A_NEWTON_STEP = [10.0**power for power in range(-2, 8)]
+_REFITTED_IN_A_PART = 512  # units
+_ROWS_IN_A_TILE = 512
 
 
 def can_stream(settings: Settings) -> bool:
@@ -54,6 +58,9 @@ def finish_on_all(
         x, targets = ridge_batch(x, y)
         return x, *task.newton_step(network.predict(x).to(targets.dtype), targets)
 
+    if isinstance(network, JoinedNetwork):
+        _step_of_blend(network, task, batches, group)
+        return fit
     if is_solved_anew:
         rows = Mapped(batches, ridge_batch)
         solved = fit_ridge(network, rows, alpha=fit.alpha, penalty=settings.penalty, cv="gcv", group=group)
@@ -63,3 +70,24 @@ def finish_on_all(
     network.head.weight.add_(step.head.weight)
     network.head.bias.add_(step.head.bias)
     return fit
+
+
+def _step_of_blend(
+    network: JoinedNetwork, task: Task, batches: Iterable[tuple[Tensor, Tensor]], group: distributed.Group
+) -> None:
+    """A blend has too many units to solve for, so the step moves only the first of each part."""
+    layer = network.layer
+    of_parts = torch.arange(layer.n_centers, device=layer.device).split(layer.counts)
+    moved = torch.cat([units[:_REFITTED_IN_A_PART] for units in of_parts])
+
+    def tiles() -> Iterator[Tile]:
+        for x, y in batches:
+            for rows, labels in zip(x.split(_ROWS_IN_A_TILE), y.split(_ROWS_IN_A_TILE), strict=True):
+                z = layer(rows.to(layer.columns.typical))
+                yield z[:, moved], *task.newton_step(network.head(z), task.encode(labels.to(z.device), z.dtype))
+
+    path = factorize(tiles(), len(moved), task.out_features, layer.device, group=group)
+    alphas = path.alphas(_PENALTIES_OF_A_NEWTON_STEP, layer.dtype)
+    beta, bias = path.solve(alphas[path.generalized_errors(alphas).argmin()][None])
+    network.beta[moved] += distributed.broadcast(beta[:, 0], group).to(network.beta)
+    network.head.bias.add_(distributed.broadcast(bias[0], group).to(network.beta))

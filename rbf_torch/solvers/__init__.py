@@ -1,5 +1,6 @@
 """Ridge, logistic regression and k-means: tensors in, a result out. `cg` is ridge for very many centres."""
 
+from rbf_torch.solvers._adam import Adam, minimize
 from rbf_torch.solvers._alphas import Alpha, given_alphas
 from rbf_torch.solvers._cost import RidgeCost, require_memory, systems_that_fit
 from rbf_torch.solvers._kernel import BorderedSystem, KernelPath, asymmetry_error
@@ -8,6 +9,7 @@ from rbf_torch.solvers._ridge import NormalEquations, RidgePath, RidgeSolution, 
 from rbf_torch.solvers.kmeans import Clustering, Medoids, kmeans, kmedoids, quick_centers, random_centers
 
 __all__ = [
+    "Adam",
     "Alpha",
     "BorderedSystem",
     "Clustering",
@@ -24,6 +26,7 @@ __all__ = [
     "given_alphas",
     "kmeans",
     "kmedoids",
+    "minimize",
     "quick_centers",
     "random_centers",
     "require_memory",

@@ -26,6 +26,7 @@ from rbf_torch.nn import (
     RowNetwork,
     SimilarityLayer,
 )
+from rbf_torch.nn.parts import JoinedLayer, JoinedNetwork
 from rbf_torch.tables.cells import Conventions
 from rbf_torch.tables.columns import (
     Classes,
@@ -39,7 +40,7 @@ from rbf_torch.tables.columns import (
     Values,
 )
 
-FORMAT = 3
+FORMAT = 4
 _KEY = "rbf_torch"
 _WARP, _LANDMARKS, _ERRORS = "warp.", "novelty.landmarks", "intervals.errors"
 _FEATURES: dict[str, type[Feature]] = {
@@ -116,7 +117,11 @@ def _described(column: Feature | Target) -> dict[str, Any]:
 
 
 def _checked(column: dict[str, Any]) -> dict[str, Any]:
-    texts = [column["name"], *operator.concat(column.get("labels", []), column.get("categories", []))]
+    texts = [
+        column["name"],
+        *operator.concat(column.get("labels", []), column.get("categories", [])),
+        *column.get("rare", []),
+    ]
     numbers = {name: float(column[name]) for name in ("fill", "mean", "scale") if name in column}
     if not (all(isinstance(text, str) for text in texts) and all(map(math.isfinite, numbers.values()))):
         raise ValueError("a column's names are not text, or its numbers not finite")
@@ -125,6 +130,8 @@ def _checked(column: dict[str, Any]) -> dict[str, Any]:
 
 def _network_fields(network: RBFNetwork) -> dict[str, Any]:
     layer = network.layer
+    if isinstance(layer, JoinedLayer):
+        return {"layer": {"parts": [part.kind for part in layer.parts]}}
     if (layer.name is None) if isinstance(layer, SimilarityLayer) else callable(layer.basis):
         raise InputError(
             "A model file holds no code, so it cannot hold your own basis function or similarity. Save the state_dict."
@@ -142,6 +149,9 @@ def _network_fields(network: RBFNetwork) -> dict[str, Any]:
 
 
 def _empty_network(document: dict[str, Any], tensors: dict[str, Tensor], n_outputs: int) -> RBFNetwork:
+    if "parts" in document["layer"]:
+        state = {name.removeprefix("layer."): tensor for name, tensor in tensors.items()}
+        return JoinedNetwork(JoinedLayer.from_state(document["layer"]["parts"], state), n_outputs)
     if "similarity" in document["layer"]:
         dtype = tensors["head.weight"].dtype
         similarities = SimilarityLayer(tensors["layer.prototypes"], **document["layer"], dtype=dtype)
@@ -170,7 +180,7 @@ def _model(document: dict[str, Any], tensors: dict[str, Tensor], encoding: Encod
     intervals = Intervals(tensors.pop(_ERRORS)) if _ERRORS in tensors else None
     calibration = Calibration(**document["calibration"]) if document.get("calibration") else None
     network, warp = _empty_network(document, tensors, encoding.target.width), None
-    n_inputs = tensors["layer.mu" if "layer.mu" in tensors else "layer.prototypes"].shape[1]
+    n_inputs = tensors["layer.prototypes"].shape[1] if "layer.prototypes" in tensors else network.layer.in_features
     if (knots := tensors.get(f"{_WARP}knots")) is not None:
         warp = ColumnWarp(n_inputs, knots.shape[1] - 1, dtype=knots.dtype)
         warp.load_state_dict({name: tensors.pop(_WARP + name) for name in warp.state_dict()})

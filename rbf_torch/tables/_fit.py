@@ -60,6 +60,8 @@ class FitOptions:
     epochs: int | None = None
     seed: int = 0
     device: str | torch.device = "cpu"
+    effort: str = "normal"
+    time_limit: float | None = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "FitOptions":
@@ -109,6 +111,7 @@ class FitOptions:
             drop=self.drop,
             header=not self.no_header,
             strings=self.settings().units.takes_strings,
+            rare_categories=self.settings().blends,
             reading=reading,
             max_rows=None if max_rows == "all" else max_rows,
             seed=self.seed,
@@ -176,7 +179,7 @@ class FitCallback:
 
 
 class FitInterrupted(KeyboardInterrupt):
-    """Ctrl-C came once there was a model to keep. `best` is the `TableModel` so far, which has not seen all rows."""
+    """Ctrl-C came once there was a model to keep. `best` is the `TableModel` so far."""
 
     def __init__(self, best: Any) -> None:
         super().__init__()
@@ -216,6 +219,7 @@ class TableFit:
             "rows": self.n_rows,
             "sampled_rows": None if table.all_rows is None else len(table.x),
             "method": fit.method,
+            "shares": fit.shares and {kind: round(share, 3) for kind, share in fit.shares.items()},
             "n_centers": fit.network.layer.n_centers,
             "gamma": fit.gamma,
             "alpha": fit.alpha,
@@ -240,6 +244,9 @@ def fit_table(source: Table | None, target: str | int | None, options: FitOption
         settings, is_first = options.settings(group), distributed.rank_in(group) == 0
         streams = recipe.can_stream(settings)
         table = options.open(source, target, streams=streams, group=group, progress=callback.on_rows)
+        if settings.time_limit is not None:  # reading counts too
+            left = settings.time_limit - (time.perf_counter() - started)
+            settings = dataclasses.replace(settings, time_limit=max(left, 1e-3))
         output, report = (options.output, options.report) if is_first else (None, None)
         fit, n_rows, n_skipped, is_interrupted = None, len(table.x), 0, False
         try:
@@ -286,6 +293,7 @@ def _search(
         table.y,
         settings,
         n_classes=table.n_classes,
+        layout=table.layout,
         progress=callback.on_ridge_score,
         on_trial=on_trial,
         on_step=callback.on_step,

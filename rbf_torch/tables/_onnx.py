@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from rbf_torch import ops
 from rbf_torch.errors import InputError
-from rbf_torch.nn import ColumnWarp, Interpolant, Model, NearestNeighbors, RBFNetwork, RowNetwork
+from rbf_torch.nn import Interpolant, Model, NearestNeighbors, RBFNetwork, RowNetwork
+from rbf_torch.nn.parts import RARE_LEVEL
 from rbf_torch.tables.cells import Notation
 from rbf_torch.tables.columns import (
     FARTHEST,
@@ -25,6 +26,7 @@ from rbf_torch.tables.columns import (
     StringColumn,
     TextColumn,
     Values,
+    spans,
 )
 
 _SPARE_NEIGHBORS = 32
@@ -65,7 +67,7 @@ def as_onnx(model: Model, encoding: Encoding) -> bytes:
         del node.metadata_props[:]  # stack traces, with the paths of this machine
     about = {
         "columns": [feature.name for feature in encoding.features],
-        "categories": {f.name: f.categories for f in encoding.features if isinstance(f, TextColumn)},
+        "categories": {f.name: [*f.categories, *f.rare] for f in encoding.features if isinstance(f, TextColumn)},
         "dates": [feature.name for feature in encoding.features if isinstance(feature, DateColumn)],
     }
     if classes:
@@ -89,6 +91,11 @@ class _Graph(nn.Module):
         columns, self.codes, self.fills, self.means, self.scales = by_field[:5]
         self.lows, self.highs, self.periods, self.phases = by_field[5:]
         self.columns, self.has_cycles = columns.long(), bool(self.periods.any())
+        # The first input of a column of text also holds the number of a rare category.
+        self.last_codes, self.rare_steps = torch.zeros(2, len(columns), dtype=torch.float64).unbind()
+        for feature, span in zip(encoding.features, spans(encoding.features), strict=True):
+            if isinstance(feature, TextColumn) and feature.rare:
+                self.last_codes[span.start], self.rare_steps[span.start] = feature.width - 1, RARE_LEVEL
         self.turn = torch.tensor([2 * np.pi], dtype=torch.float64)
         self.is_number = torch.tensor([isinstance(encoding.features[column], NumberColumn) for column in self.columns])
         self.missing = [torch.tensor([mark]) for mark in Notation(remembered=encoding.conventions).missing_numbers()]
@@ -106,9 +113,10 @@ class _Graph(nn.Module):
         if self.has_cycles:
             turns = x / torch.where(self.periods > 0, self.periods, self.scales) + self.phases
             scaled = torch.where(self.periods > 0, ((turns - turns.floor()) * self.turn).sin(), scaled)
-        x = torch.where(self.codes < 0, scaled, (x == self.codes).double())
+        rare = (x - self.last_codes).relu() * self.rare_steps
+        x = torch.where(self.codes < 0, scaled, (x == self.codes).double() - rare)
         network, warp = self.model.network, self.model.warp
-        outputs = _outputs(network, x if warp is None else _warped(warp, x)).double()
+        outputs = _outputs(network, x if warp is None else warp(x)).double()
         if isinstance(self.target, Values):
             return outputs[:, 0] * self.to_units[0] + self.to_units[1]
         return outputs.argmax(1), self.model.logits_of(outputs).softmax(-1)
@@ -117,24 +125,13 @@ class _Graph(nn.Module):
 def _inputs(feature: Feature) -> list[tuple[float, ...]]:
     """For each input: its category or −1, its fill, mean, scale and limits, and the period and phase of its wave."""
     if isinstance(feature, TextColumn):
-        gap = feature.categories.index("") if "" in feature.categories else -1
+        known = [*feature.categories, *feature.rare]
+        gap = known.index("") if "" in known else -1
         return [(category, gap, 0, 1, -np.inf, np.inf, 0, 0) for category in range(feature.width)]
     assert isinstance(feature, NumberColumn | DateColumn)
     waves = [(PERIODS[cycle], phase) for cycle in getattr(feature, "cycles", ()) for phase in (0, 0.25)]
     limits = -np.inf if feature.low is None else feature.low, np.inf if feature.high is None else feature.high
     return [(-1, feature.fill, feature.mean, feature.scale, *limits, *wave) for wave in [(0, 0), *waves]]
-
-
-def _warped(warp: ColumnWarp, x: Tensor) -> Tensor:
-    """As a sum of ramps, since ONNX cannot search a sorted list."""
-    lengths = warp.knots[:, 1:] - warp.knots[:, :-1]
-    is_piece = lengths > 0
-
-    def heights(points: Tensor) -> Tensor:
-        ramps = (points.to(lengths.dtype)[..., None] - warp.knots[:, :-1]) / torch.where(is_piece, lengths, 1.0)
-        return (ramps.clamp(0, 1) * warp.log_rises.exp() * is_piece).sum(-1)
-
-    return heights(x) - (heights(warp.knots.mT) * warp.masses.mT).sum(0)
 
 
 def _outputs(network: RBFNetwork, x: Tensor) -> Tensor:

@@ -57,7 +57,8 @@ def architecture_of(network: RBFNetwork) -> dict[str, Any]:
     layer = network.layer
     if not isinstance(layer, RBFLayer) or callable(layer.basis) or network.head.bias is None:
         raise InputError(
-            "RBFModule trains networks with a named basis and a bias. Train this one in a loop of your own."
+            "RBFModule trains one RBFLayer with a named basis, under a head with a bias. "
+            "Train this network in a loop of your own, or fit a single one, with --centers N."
         )
     layout = {name: getattr(layer, name) for name in ("in_features", "widths", "basis", "normalize")}
     return layout | {"out_features": network.head.out_features, "projection": layer.projection is not None}

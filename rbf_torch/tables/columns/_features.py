@@ -14,6 +14,7 @@ from torch import Tensor
 
 from rbf_torch import ops
 from rbf_torch.errors import InputError
+from rbf_torch.nn.parts import RARE_LEVEL
 from rbf_torch.tables.cells import GAPS, as_days, as_moments, as_numbers, distinct, numbers_among, place, spellings
 
 _LONGEST_STRING = 10_000
@@ -125,22 +126,30 @@ class DateColumn(_Column):
 
 @dataclass(frozen=True)
 class TextColumn(_Column):
-    """One input for each category, 1 or 0. A gap is the category "", and any other value is all zeros."""
+    """One input for each category, 1 or 0. A gap is the category "", and any other value is all zeros.
+
+    The k-th of the `rare` categories is all zeros too, but for −k·2⁻²⁴ in the first input, from which a blend reads k.
+    """
 
     kind: ClassVar[str] = "text"
     name: str
     categories: list[str]
     has_others: bool  # rarer categories were seen too, so an unknown one is no surprise
+    rare: Sequence[str] = ()
 
     @property
     def width(self) -> int:
         return len(self.categories)
 
     def values(self, column: pd.Series) -> np.ndarray:
-        return numbers_among(self.categories, column)
+        return numbers_among([*self.categories, *self.rare], column)
 
     def inputs(self, values: np.ndarray) -> np.ndarray:
-        return (np.arange(self.width)[:, None] == values).T
+        one_hot = (np.arange(self.width)[:, None] == values).T
+        if self.rare:
+            one_hot = one_hot.astype(float)
+            one_hot[:, 0] -= RARE_LEVEL * (values - self.width + 1).clip(0)
+        return one_hot
 
     def decode(self, inputs: np.ndarray) -> np.ndarray:
         return np.array(self.categories, dtype=object)[inputs.argmax(1)]

@@ -1,7 +1,7 @@
 """A table's columns, decided once, and any rows of such a table in their terms."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from rbf_torch.tables.cells import (
     MOST_INPUTS,
     Conventions,
     Notation,
+    category_key,
     coded,
     counted,
     holds_compact_dates,
@@ -26,6 +27,7 @@ from rbf_torch.tables.columns._outliers import SMALL_SHARE, are_beyond, limits_o
 from rbf_torch.tables.columns._target import Target, Values, has_target, require_task, target_for
 
 AS_DIGITS = "as in 20240131"
+_MOST_RARE_CATEGORIES = 8_000  # in all columns together, which keeps their embeddings under a megabyte
 _FEWEST_ROWS_TO_CODE = 10_000
 _FEWEST_TO_SEE_SHARES = _FEWEST_TO_SEE_A_TOTAL = 10
 
@@ -108,6 +110,23 @@ def infer_schema(
     columns = Schema(features, outputs, left_out, rows, int((~known).sum()))
     _require_usable(columns, strings)
     return columns
+
+
+def with_rare_categories(columns: Schema, notation: Notation) -> Schema:
+    """Each column of text also remembers its commonest categories beyond those with inputs, if they have two rows."""
+    features, crowded = list(columns.features), [f for f in columns.features if getattr(f, "has_others", False)]
+    for feature in crowded:
+        assert isinstance(feature, TextColumn)
+        is_exact = notation.reading.types.get(feature.name) == "exact"
+        counts, known = counted(columns.rows[feature.name], exact=is_exact), set(feature.categories)
+        rare = [key for text, count in counts.most_common() if count > 1 and (key := category_key(text)) not in known]
+        rare = rare[: _MOST_RARE_CATEGORIES // len(crowded)]
+        features[features.index(feature)] = replace(feature, rare=rare)
+        n_kept = feature.width + len(rare)
+        notation.remarks[feature.name] = (
+            f"the commonest {n_kept:,} of " * (n_kept < len(counts)) + f"{len(counts):,} categories"
+        )
+    return replace(columns, features=features)
 
 
 def conformed(frame: pd.DataFrame, columns: Sequence[Feature | Target], notation: Notation) -> pd.DataFrame:

@@ -1,0 +1,54 @@
+"""The full RBF as a part of a blend."""
+
+import torch
+from torch import Tensor
+
+from rbf_torch.data import Rows
+from rbf_torch.fitting._full import KernelFit, fit_kernel
+from rbf_torch.fitting.parts._problem import Pace, Part, Problem
+from rbf_torch.nn.parts import FullUnits
+
+_MOST_ROWS_FOR_WIDTHS = 20_000
+# With fewer rows, widths that had seen a row would flatter its leave-one-out prediction.
+_ROWS_TO_SHARE_WIDTHS, _FOLDS = 1_500, 3
+
+
+@torch.no_grad()
+def fit_full_part(
+    problem: Problem, pace: Pace, *, n_centers: int, steps: int, batch_size: int, recalls: bool = False
+) -> Part:
+    """The first `n_centers` rows are the centres. Classes are fitted as one-hot values.
+
+    With `recalls`, the noise belongs to the row and not to its measurement, so a copy of a centre gets its target.
+    """
+    columns, sample = problem.columns, problem.first(_MOST_ROWS_FOR_WIDTHS)
+    spread = (sample.y - problem.mean).square().mean().sqrt().clamp_min(1e-12)
+    rows = Rows(sample.cells.values, (sample.y - problem.mean) / spread, sample.weights)
+    features, own = FullUnits.features(columns, sample.cells), FullUnits.feature_columns(columns)
+
+    def widths_from(index: Tensor | slice, pace: Pace) -> KernelFit:
+        of_terms = [term[index] for term in features]
+        return fit_kernel(of_terms, own, rows[index], steps, batch_size, problem.generator, pace=pace)
+
+    def solved(fit: KernelFit) -> tuple[Tensor, Tensor]:
+        return fit.solve([term[:n_centers] for term in features], rows.y[:n_centers], sample.weights[:n_centers])
+
+    if len(rows) >= _ROWS_TO_SHARE_WIDTHS:
+        beta, left_out = solved(fit := widths_from(slice(None), pace))
+    else:
+        fold, fits, left_out = problem.folds(_FOLDS), list[KernelFit](), torch.empty_like(rows.y[:n_centers])
+        for number in range(_FOLDS):
+            fits.append(
+                widths_from(fold != number, lambda done: _FOLDS * pace((len(fits) + done) / _FOLDS) - len(fits))
+            )
+            left_out = solved(fits[-1])[1].where(fold[:n_centers, None] == number, left_out)
+        beta = solved(fit := KernelFit.mean_of(fits))[0]
+
+    centers = sample.cells[:n_centers]
+    state = {"values": centers.values.clone(), "levels": centers.levels.int(), "recall": beta.new_empty(0)}
+    units = FullUnits(state | fit.kernel.state_dict(prefix="kernel."))
+    others = units.weighted_sum(columns, problem.cells[len(centers) : problem.n_scored], beta)
+    if recalls:
+        _, which, counts = FullUnits.fingerprints(centers).unique(return_inverse=True, return_counts=True)
+        units.recall = fit.noise / sample.weights[:n_centers] / counts[which]
+    return problem.from_least_squares(units, beta * spread, torch.cat([left_out, others])[: problem.n_scored] * spread)
