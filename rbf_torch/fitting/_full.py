@@ -17,7 +17,7 @@ from rbf_torch.solvers import Adam
 _PULL_OF_COLUMNS, _PULL_OF_FEATURES = 8.0, 24.0
 _LEAST_NOISE = {torch.float32: 1e-4, torch.float64: 1e-10}  # of the kernel's size, which Cholesky can then factorise
 _NEIGHBORHOODS = 4  # in a batch of near rows
-_PANEL = 512
+_PANEL = 256
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,15 @@ class KernelFit:
         rows, centers = self.kernel.lifted(features), self.kernel.lifted(features, as_centers=True)
         factor, noise = y.new_zeros(len(y), len(y)), self.noise / weights
         while True:
-            for start in range(0, len(y), _PANEL // 2):  # only the lower triangle is read
-                panel, before = slice(start, start + _PANEL // 2), slice(start + _PANEL // 2)
+            for start in range(0, len(y), _PANEL):  # only the lower triangle is read
+                panel, before = slice(start, start + _PANEL), slice(start + _PANEL)
                 factor[panel, before] = self.kernel([a[panel] for a in rows], [b[before] for b in centers])
             factor.diagonal().add_(noise)
             if ops.cholesky_(factor):
                 break
             noise = 4 * noise  # rounding has outweighed it
         beta = ops.cholesky_solved(factor, y.mT).mT
-        return beta, y - beta / _diagonal_of_inverse(factor)[:, None]
+        return beta, y - beta / ops.diagonal_of_inverse_(factor)[:, None]
 
 
 def fit_full(x: Any, y: Any, noise: float | str = "auto", *, generator: torch.Generator | None = None) -> FullNetwork:
@@ -79,7 +79,7 @@ def fit_full(x: Any, y: Any, noise: float | str = "auto", *, generator: torch.Ge
     if len(x) < 2:
         raise InputError("The full RBF needs at least 2 rows. Add rows.")
     fix = "Fit a sample of them, or use k-means centres with fit_ridge."
-    memory.require_room(f"The full RBF on {len(x):,} rows", 8 * len(x) * (len(x) + 4 * _PANEL), device, lambda _: fix)
+    memory.require_room(f"The full RBF on {len(x):,} rows", 8 * len(x) * (len(x) + 8 * _PANEL), device, lambda _: fix)
 
     x_scale, y_scale = (_spread(values) for values in (x, y))
     rows = Rows((x - x.mean(0)) / x_scale, (y - y.mean(0)) / y_scale, torch.ones_like(x[:, 0]))
@@ -162,16 +162,6 @@ def _slope_of_evidence(kernel: Tensor, noise: Tensor, y: Tensor) -> Tensor:
     inverse = torch.cholesky_inverse(factor.where(failure == 0, identity))
     beta = inverse @ y
     return torch.addmm(inverse, beta, beta.mT, beta=0.5, alpha=-0.5 / y.shape[1]).where(failure == 0, -identity)
-
-
-def _diagonal_of_inverse(factor: Tensor) -> Tensor:
-    """Of LLᵀ. It is the squared lengths of the columns of L⁻¹, and those are 0 above the diagonal."""
-    lengths = []
-    for start in range(0, len(factor), _PANEL):
-        corner = factor[start:, start:]
-        unit = torch.eye(len(corner), min(_PANEL, len(corner)), dtype=factor.dtype, device=factor.device)
-        lengths.append(torch.linalg.solve_triangular(corner, unit, upper=False).square().sum(0))
-    return torch.cat(lengths)
 
 
 def _spread(values: Tensor) -> Tensor:

@@ -92,6 +92,20 @@ def cholesky_solved(factor: Tensor, rows: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(factor.mT, half, upper=True).mT.to(rows.dtype)
 
 
+def diagonal_of_inverse_(factor: Tensor) -> Tensor:
+    """Of LLᵀ: the squared lengths of the columns of L⁻¹, which overwrites L. A whole inverse costs twice as much."""
+    lengths, panels = factor.new_zeros(len(factor)), range(0, len(factor), _CHOLESKY_PANEL)
+    for start in panels:
+        rows = factor[start : start + _CHOLESKY_PANEL]
+        own = rows[:, start : start + _CHOLESKY_PANEL]
+        own.copy_(torch.linalg.solve_triangular(own, torch.ones_like(own[0]).diag(), upper=False))
+        for left in panels[: start // _CHOLESKY_PANEL]:
+            columns = slice(left, left + _CHOLESKY_PANEL)
+            rows[:, columns] = -own @ (rows[:, left:start] @ factor[left:start, columns])
+        lengths[: start + len(rows)] += rows[:, : start + len(rows)].square().sum(0)
+    return lengths
+
+
 class Gram:
     """Σ aᵀa over all the rows a that are added, for rows of the given width."""
 

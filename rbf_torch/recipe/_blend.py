@@ -23,7 +23,7 @@ from rbf_torch.recipe._settings import Settings
 from rbf_torch.task import Task
 
 _SHARES_OF_TIME_LEFT = {"full": 0.2, "members": 0.45, "grown": 0.7}  # in a blend, where others come after
-_ROWS_FOR_TRAINING_LOSS = 256
+_ROWS_FOR_TRAINING_LOSS = 1_024
 
 
 @dataclass
@@ -48,15 +48,15 @@ class Blending:
 
     @torch.inference_mode(False)
     def run(self) -> Fit:
-        losses, has_copies = dict[str, float](), bool(self.copies and self.copies.dropped)
+        trials, has_copies = list[Trial](), bool(self.copies and self.copies.dropped)
         effort, seconds = EFFORTS[self.settings.effort], max(self.deadline - time.monotonic(), 0) / 4
         try:
-            for plan in part_plans(self.method, effort, self.problem, losses, has_copies=has_copies, seconds=seconds):
+            for plan in part_plans(self.method, effort, self.problem, trials, has_copies=has_copies, seconds=seconds):
                 if self.parts and self.method == "blend" and time.monotonic() >= self.deadline:
                     break
                 self.parts.append(part := plan.fit_part(self.problem, self._pace(plan)))
-                losses[plan.method] = float(self.problem.loss(part.held_out))
-                self.on_trial(self._trial(plan, part, losses[plan.method]))
+                trials.append(self._trial(plan, part))
+                self.on_trial(trials[-1])
         except KeyboardInterrupt:
             if not self.parts:
                 raise
@@ -75,12 +75,14 @@ class Blending:
 
         return pace
 
-    def _trial(self, plan: PartPlan, part: Part, loss: float) -> Trial:
+    @torch.no_grad()
+    def _trial(self, plan: PartPlan, part: Part) -> Trial:
         problem, validation = self.problem, self._outputs(part.held_out)
-        trained = part.units.weighted_sum(problem.columns, problem.cells[:_ROWS_FOR_TRAINING_LOSS], part.beta.detach())
+        start = len(part.held_out) % problem.n_scored  # after any rows that were held out altogether
+        trained = part.units.weighted_sum(problem.columns, problem.cells[start:][:_ROWS_FOR_TRAINING_LOSS], part.beta)
+        losses = float(problem.loss(part.held_out)), float(problem.loss(trained + part.bias, start))
         model = Model(joined(problem, [(part, 1.0)], self.task.out_features), self.task)
-        training_loss = float(problem.loss(trained.detach() + part.bias))
-        return Trial(plan, model, self.task.error(validation), loss, training_loss, validation)
+        return Trial(plan, model, self.task.error(validation), *losses, validation)
 
     def _result(self) -> Fit:
         linear, task = self.parts[0], self.task

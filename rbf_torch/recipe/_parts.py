@@ -5,7 +5,7 @@ docs/blend.md says how they were chosen.
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -15,11 +15,15 @@ from rbf_torch.fitting.parts import Pace, Part, Problem, fit_full_part, fit_grow
 from rbf_torch.nn import Model
 from rbf_torch.nn.parts import LargeUnits, Layout
 from rbf_torch.recipe._plans import Gradient, Plan, Watch
+from rbf_torch.recipe._search import Trial
 from rbf_torch.task import Task
 
+_SHORT_TABLE = 1_000  # rows, of which each one counts
 _LONG_TABLE = 50_000  # rows, of which a few thousand as centres add little
 _FEWEST_ROWS_FOR_A_LARGE_NETWORK = 5_000
-_MANY_CLASSES = 10  # for which a member has too few centres
+_MANY_OUTPUTS = 10  # for which a member has too few centres, and a grown unit too few columns
+_ROWS_TO_START_FREE = 20_000
+_OVERFITTED = 1.5  # held-out loss over training loss
 _FAR_BEHIND = 2.5  # times another part's held-out loss
 
 
@@ -62,6 +66,7 @@ class Members(PartPlan):
     n_centers: int
     steps: int
     batch_size: int
+    weight_decay: float
 
     def fit_part(self, problem: Problem, pace: Pace) -> Part:
         return fit_members(problem, pace, **vars(self))
@@ -83,27 +88,33 @@ class Grown(PartPlan):
 class Large(PartPlan):
     """One network, trained for long on all rows but the first few."""
 
-    method, style = "gradient", "one large network"
+    method = "gradient"
     n_centers: int
     steps: int
+    is_stiff: bool  # with weight decay, and a warp of the columns
+
+    @property
+    def style(self) -> str:
+        return "large and stiff" if self.is_stiff else "large and free"
 
     def fit_part(self, problem: Problem, pace: Pace) -> Part:
-        n_held_out, are_classes = min(max(len(problem) // 20, 500), problem.n_scored), bool(problem.task.n_classes)
+        n_held_out, are_classes = min(max(len(problem) // 20, 500), problem.n_scored // 2), bool(problem.task.n_classes)
         rows = Rows(LargeUnits.inputs(problem.columns, problem.cells), problem.y, problem.weights)
+        batch_size = 256 if self.is_stiff else 512
         plan = Gradient(
             style=self.style,
             n_centers=self.n_centers,
             gamma=None,
             alpha=0.0,
-            epochs=self.steps / math.ceil((len(rows) - n_held_out) / 512),
-            batch_size=512,
+            epochs=self.steps / math.ceil((len(rows) - n_held_out) / batch_size),
+            batch_size=batch_size,
             learning_rate=0.03,
             basis="gaussian",
             projection=rows.x.shape[1] <= 512,
-            warp="none" if are_classes else "learned" if rows.x.shape[1] <= 64 else "fixed",
+            warp="none" if not self.is_stiff else "learned" if rows.x.shape[1] <= 64 else "fixed",
             width_spread=1.5 if are_classes else 4.0,
             input_noise=0.15 * are_classes,
-            weight_decay=0.1 * (not are_classes),
+            weight_decay=0.7 * self.is_stiff,
         )
 
         def watch(model: Model, done: float) -> None:
@@ -142,44 +153,66 @@ class Effort:
 
 
 EFFORTS = {
-    "fast": Effort(1_024, 10, 256, 4, 32, 150, 2, 24, 0.6, 0, 4e5),
-    "normal": Effort(4_096, 40, 400, 8, 48, 1_200, 4, 200, 0.2, 8_000, 4e5),
-    "best": Effort(12_288, 100, 800, 16, 96, 4_000, 8, 800, 0.06, 20_000, 4e6),
+    "fast": Effort(1_024, 10, 256, 4, 32, 200, 2, 24, 0.6, 0, 4e5),
+    "normal": Effort(6_144, 40, 400, 8, 48, 2_000, 4, 260, 0.16, 4_000, 5e5),
+    "best": Effort(16_384, 100, 800, 16, 96, 6_000, 8, 800, 0.06, 12_000, 5e6),
 }
 
 
 def part_plans(
-    method: str, effort: Effort, problem: Problem, losses: Mapping[str, float], *, has_copies: bool, seconds: float
+    method: str, effort: Effort, problem: Problem, trials: Sequence[Trial], *, has_copies: bool, seconds: float
 ) -> Iterator[PartPlan]:
     """The linear part, and then the one that `method` names, or all that suit the table.
 
-    `losses` must have each part's held-out loss before the next is asked for. Only a time limit, in `seconds`,
-    makes the rows that are centres fewer, since their solve cannot be cut short.
+    Each plan's trial must be in `trials` before the next is asked for. Under a time limit, the full RBF gets only as
+    many centres as can be solved in about `seconds`, since that cannot be cut short.
     """
-    (n_rows, n_outputs), cells = problem.y.shape, problem.cells
+    (n_rows, n_outputs), is_blend = problem.y.shape, method == "blend"
+    n_columns = problem.cells.values.shape[1] + problem.cells.levels.shape[1]
     longer = math.sqrt(max(n_rows / _LONG_TABLE, 1))
+
+    def least_loss() -> float:
+        return min(trial.loss for trial in trials)
+
+    may_be_large = is_blend and effort.large_steps > 0 and n_rows >= _FEWEST_ROWS_FOR_A_LARGE_NETWORK
+    has_many_outputs = may_be_large and n_outputs >= _MANY_OUTPUTS
     yield Linear()
 
-    if method == "full" or (method == "blend" and n_rows <= _LONG_TABLE):
-        in_file = effort.numbers_in_a_part / (cells.values.shape[1] + cells.levels.shape[1] + n_outputs + 1)
-        n_centers = int(min(effort.rows_as_centers, max(in_file, 256), max(2_500 * seconds ** (1 / 3), 256)))
+    if method == "full" or (is_blend and n_rows <= _LONG_TABLE):
+        in_file, in_time = effort.numbers_in_a_part / (n_columns + n_outputs + 1), 2_500 * seconds ** (1 / 3)
+        n_centers = int(min(effort.rows_as_centers, max(min(in_file, in_time), 256)))
         yield Full(n_centers, effort.width_steps, effort.width_batch, has_copies)
 
-    if method in ("members", "blend"):
-        steps = effort.member_steps * longer * min(max(math.sqrt(n_rows / 8_000), 1 / 3), 1)
-        yield Members(effort.members, effort.member_centers, round(steps), 256)
+    if method == "members" or (is_blend and not has_many_outputs):
+        # The fewer and the noisier the rows, the sooner the members have learned them, and the more a prior counts.
+        noise = least_loss() / max(float(problem.loss(problem.constant.expand(n_rows, -1))), 1e-12)
+        steps = effort.member_steps * longer * min(max(n_rows / 10_000, 0.15), 1) * min(math.sqrt(30 / n_columns), 1)
+        decay = min(1_000 * min(noise, 0.5) ** 0.5 / n_rows, 2)
+        yield Members(effort.members, effort.member_centers, max(round(steps), 100), 256, decay)
 
-    in_file = effort.numbers_in_a_part / (24 * effort.grown_folds * (n_outputs + 5))
-    if method == "grown" or (method == "blend" and in_file >= 10):
-        hopeless = 2 * _FAR_BEHIND * min(losses.values()) if method == "blend" else math.inf
-        yield Grown(effort.grown_folds, max(min(effort.grown_rounds, int(in_file)), 4), effort.grown_rate, hopeless)
+    n_folds = effort.grown_folds * (2 if n_rows < _SHORT_TABLE else 1)
+    in_file = effort.numbers_in_a_part / (24 * n_folds * (n_outputs + 5))
+    if method == "grown" or (is_blend and not has_many_outputs and in_file >= 10):
+        hopeless = 2 * _FAR_BEHIND * least_loss() if is_blend and n_rows >= _SHORT_TABLE else math.inf
+        yield Grown(n_folds, max(min(effort.grown_rounds, int(in_file)), 4), effort.grown_rate, hopeless)
 
     # Where steps and spikes are far behind, the target is smooth and detailed, and the members are too small for it.
+    losses = {trial.plan.method: trial.loss for trial in trials}
     is_smooth = losses.get("grown", 0) > _FAR_BEHIND * losses.get("members", math.inf)
-    needs_room = is_smooth or n_outputs >= _MANY_CLASSES or n_rows > _LONG_TABLE
-    if method == "blend" and effort.large_steps and needs_room and n_rows >= _FEWEST_ROWS_FOR_A_LARGE_NETWORK:
-        # Many inputs make each step dearer, and the network larger.
-        n_inputs = len(problem.columns.numbers) + len(problem.columns.flags)
-        cheaper = min(math.sqrt(48 / n_inputs), 1)
-        n_centers = int(max(min(512, effort.numbers_in_a_part / (2 * n_inputs + n_outputs)), 32))
-        yield Large(n_centers, round(effort.large_steps * longer * cheaper))
+    if may_be_large and (is_smooth or has_many_outputs or n_rows > _LONG_TABLE):
+        yield from _large_networks(effort, problem, trials, longer)
+
+
+def _large_networks(effort: Effort, problem: Problem, trials: Sequence[Trial], longer: float) -> Iterator[Large]:
+    """For values, the other style follows if the first one's fit speaks for it."""
+    n_inputs, are_values = len(problem.columns.numbers) + len(problem.columns.flags), not problem.task.n_classes
+    n_centers = int(max(min(512, effort.numbers_in_a_part / (4 * n_inputs + 2 * problem.y.shape[1])), 32))
+    steps = round(effort.large_steps * longer * min(math.sqrt(48 / n_inputs), 1))
+
+    def large(is_stiff: bool) -> Large:
+        return Large(n_centers, steps * (2 if are_values and not is_stiff else 1), is_stiff)
+
+    yield (first := large(are_values and len(problem) < _ROWS_TO_START_FREE))
+    is_overfitted = trials[-1].loss > _OVERFITTED * trials[-1].training_loss
+    if are_values and is_overfitted != first.is_stiff:
+        yield large(is_overfitted)

@@ -111,7 +111,7 @@ class FitOptions:
             drop=self.drop,
             header=not self.no_header,
             strings=self.settings().units.takes_strings,
-            rare_categories=self.settings().blends,
+            detailed=self.settings().blends,
             reading=reading,
             max_rows=None if max_rows == "all" else max_rows,
             seed=self.seed,

@@ -12,6 +12,7 @@ from rbf_torch.solvers import minimize
 
 _FOLDS = 5
 _LEAST_SHARE = 0.03  # below which a part is not worth its time and its room in the file
+_CREDIT_FOR_A_MEAN = 1.8  # on the weight of a part whose held-out outputs are only those of one fold's model
 _PULL_TO_EVEN_SHARES = 0.5  # rows' worth
 
 
@@ -22,8 +23,11 @@ class Blend:
 
     @property
     def shares(self) -> dict[str, float]:
-        total = sum(weight for _, weight in self.weighted)
-        return {part.units.kind: weight / total for part, weight in self.weighted}
+        """Of each kind of unit."""
+        total, shares = sum(weight for _, weight in self.weighted), dict[str, float]()
+        for part, weight in self.weighted:
+            shares[part.units.kind] = shares.get(part.units.kind, 0) + weight / total
+        return shares
 
 
 @torch.no_grad()
@@ -35,7 +39,10 @@ def blend(problem: Problem, parts: Sequence[Part]) -> Blend:
     is_held_out = problem.first(n_rows).folds(_FOLDS) == torch.arange(-1, _FOLDS, device=problem.device)[:, None]
     weights = _weights(problem, outputs, ~is_held_out * problem.weights[:n_rows])
     held_out = (torch.tensordot(weights, outputs, 1) * is_held_out[:, None]).sum(0).mT + problem.constant
-    kept = [(part, weight) for part, weight in zip(parts, weights[0].tolist(), strict=True) if weight > 0]
+    raised = weights[0] * weights.new_tensor([_CREDIT_FOR_A_MEAN if part.is_mean_of_folds else 1 for part in parts])
+    shares = raised * (raised >= _LEAST_SHARE * raised.sum())
+    final = (shares / shares.sum() * weights[0].sum()).tolist()
+    kept = [(part, weight) for part, weight in zip(parts, final, strict=True) if weight > 0]
     return Blend(sorted(kept, key=lambda pair: -pair[1]), held_out)
 
 
@@ -67,6 +74,5 @@ def _weights(problem: Problem, outputs: Tensor, row_weights: Tensor) -> Tensor:
         total = (task.row_losses(blended, y) * row_weights).sum(1) + 1e-20
         return total.log().sum() - _PULL_TO_EVEN_SHARES * logits.log_softmax(1).sum() / outputs.shape[2]
 
-    minimize(loss, [logits, log_sharpness], 80, 0.25)
-    shares = logits.softmax(1) * (logits.softmax(1) >= _LEAST_SHARE)
-    return shares / shares.sum(1, keepdim=True) * sharpness()
+    minimize(loss, [logits, log_sharpness], 80, 0.4)
+    return logits.softmax(1) * sharpness()

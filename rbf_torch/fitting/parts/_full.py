@@ -26,7 +26,7 @@ def fit_full_part(
     rows = Rows(sample.cells.values, (sample.y - problem.mean) / spread, sample.weights)
     features, own = FullUnits.features(columns, sample.cells), FullUnits.feature_columns(columns)
 
-    def widths_from(index: Tensor | slice, pace: Pace) -> KernelFit:
+    def widths_from(index: Tensor | slice, batch_size: int, pace: Pace) -> KernelFit:
         of_terms = [term[index] for term in features]
         return fit_kernel(of_terms, own, rows[index], steps, batch_size, problem.generator, pace=pace)
 
@@ -34,12 +34,16 @@ def fit_full_part(
         return fit.solve([term[:n_centers] for term in features], rows.y[:n_centers], sample.weights[:n_centers])
 
     if len(rows) >= _ROWS_TO_SHARE_WIDTHS:
-        beta, left_out = solved(fit := widths_from(slice(None), pace))
+        beta, left_out = solved(fit := widths_from(slice(None), batch_size, pace))
     else:
         fold, fits, left_out = problem.folds(_FOLDS), list[KernelFit](), torch.empty_like(rows.y[:n_centers])
         for number in range(_FOLDS):
             fits.append(
-                widths_from(fold != number, lambda done: _FOLDS * pace((len(fits) + done) / _FOLDS) - len(fits))
+                widths_from(
+                    fold != number,
+                    batch_size * 3 // 4,
+                    lambda done: _FOLDS * pace((len(fits) + done) / _FOLDS) - len(fits),
+                )
             )
             left_out = solved(fits[-1])[1].where(fold[:n_centers, None] == number, left_out)
         beta = solved(fit := KernelFit.mean_of(fits))[0]

@@ -45,12 +45,12 @@ def fit_grown(
         expected = task.expected(outputs)
         residuals, curvature = (y - expected) * weights, task.curvature(expected) * weights
         units, z = family.parents()
-        bumps, heights = search.best(z[:, :_PARENTS], residuals, curvature, penalty)
-        units += family.add(units, bumps, torch.mul(z[:, :_PARENTS], heights, out=z[:, _PARENTS:]))
+        parents, children = z.chunk(2, 1)
+        units += family.add(units, search.best(parents, residuals, curvature, penalty, children), children)
 
-        hessian = (z * curvature) @ z.mT
+        hessian = torch.stack([(of_fold * own) @ of_fold.mT for of_fold, own in zip(z, curvature, strict=True)])
         hessian.diagonal(dim1=1, dim2=2).mul_(1 + 1e-5).add_(penalty)
-        step = learning_rate * torch.linalg.solve_ex(hessian, z @ residuals.mT).result
+        step = learning_rate * torch.linalg.solve_ex(hessian, (residuals @ z.mT).mT).result
         outputs.baddbmm_(step.mT, z)
         for unit, change in zip(units[:_PARENTS], step.unbind(1), strict=False):
             beta[:, unit] += change
@@ -67,7 +67,7 @@ def fit_grown(
     units, beta, shift = _pruned(
         problem, search, family.factors.flatten(0, 1), best[0].flatten(0, 1) / n_folds, best[1]
     )
-    return Part(units, beta, bias + shift, best[1][:n_scored])
+    return Part(units, beta, bias + shift, best[1][:n_scored], is_mean_of_folds=True)
 
 
 class _Family:

@@ -16,7 +16,6 @@ _DIMENSIONS, _BUMPS, _FEATURES_PER_COLUMN = 16, 16, 3
 _MOST_ADDITIVE_TERMS = 32
 _WIDE = 128  # columns, past which each has one feature from a few bumps
 _LEARNING_RATE, _WARM_UP_STEPS, _DROPOUT = 0.012, 30, 0.1
-_DECAY_TIMES_ROWS, _MOST_DECAY = 600.0, 2.0  # the fewer the rows, the more a prior counts
 _ROWS_TO_STOP_BY, _PATIENCE = 4_096, 4
 _TILE, _ROWS_AT_A_PEAK = 512, 8
 
@@ -43,7 +42,9 @@ class _Members(nn.Module):
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def fit_members(problem: Problem, pace: Pace, *, n_members: int, n_centers: int, steps: int, batch_size: int) -> Part:
+def fit_members(
+    problem: Problem, pace: Pace, *, n_members: int, n_centers: int, steps: int, batch_size: int, weight_decay: float
+) -> Part:
     """AdamW under a cosine schedule, with a moving average of the weights, and one early stop for all the members."""
     fold, generator = problem.folds(n_members), problem.device_generator()
     is_held_out = (fold == torch.arange(n_members, device=problem.device)[:, None])[:, None]
@@ -51,7 +52,7 @@ def fit_members(problem: Problem, pace: Pace, *, n_members: int, n_centers: int,
     model = _Members(_starting_units(problem, n_members, n_centers), problem.constant)
     average, best = copy.deepcopy(model), copy.deepcopy(model)
     weights, averages = list(model.parameters()), list(average.parameters())
-    adam = Adam(weights, weight_decay=min(_DECAY_TIMES_ROWS / len(problem), _MOST_DECAY))
+    adam = Adam(weights, weight_decay=weight_decay)
 
     def held_out(model: _Members, n_rows: int) -> Tensor:
         tiles = [slice(start, min(start + _TILE, n_rows)) for start in range(0, n_rows, _TILE)]
@@ -79,7 +80,13 @@ def fit_members(problem: Problem, pace: Pace, *, n_members: int, n_centers: int,
 
     _find_peaks(best.units, problem)
     beta = torch.cat([best.beta, best.mixing], 2).mT.flatten(0, 1) / n_members
-    return Part(best.units, beta, (best.bias + best.shift).mean(0)[:, 0], held_out(best, problem.n_scored))
+    return Part(
+        best.units,
+        beta,
+        (best.bias + best.shift).mean(0)[:, 0],
+        held_out(best, problem.n_scored),
+        is_mean_of_folds=True,
+    )
 
 
 def _starting_units(problem: Problem, n_members: int, n_centers: int) -> MemberUnits:

@@ -27,6 +27,7 @@ class Part:
     beta: Tensor  # (M, out)
     bias: Tensor  # (out,)
     held_out: Tensor  # (n, out) for the first n rows, each from a model that had not seen its target
+    is_mean_of_folds: bool = False  # so that it is better than those models
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,10 @@ class Problem:
         classes = self.task.predict(self.y - 0.5) if self.task.is_stratified else None
         return fold_numbers(len(self), count, None, classes, self.device)
 
-    def loss(self, outputs: Tensor) -> Tensor:
-        """The mean loss of outputs (n, out) at the first n rows."""
-        weights = self.weights[: len(outputs)]
-        return self.task.row_losses(outputs, self.y[: len(outputs)]) @ weights / weights.sum()
+    def loss(self, outputs: Tensor, start: int = 0) -> Tensor:
+        """The mean loss of outputs (n, out) at n rows from `start` on."""
+        rows = slice(start, start + len(outputs))
+        return self.task.row_losses(outputs, self.y[rows]) @ self.weights[rows] / self.weights[rows].sum()
 
     def softened(self, n_rows: int) -> Tensor:
         """The first targets, as (1, out, n). Classes get one row's worth of doubt, or perfect fits would ask for ∞."""

@@ -120,13 +120,13 @@ class Columns(nn.Module):
             "flags": inputs[:0],
             "flag_columns": inputs[:0],
         }
-        columns = cls(state | _rank_map(_bounded((ordered - middle) / spreads).float()).state_dict(prefix="ranks."))
+        columns = cls(state | _rank_map(bounded((ordered - middle) / spreads).float()).state_dict(prefix="ranks."))
         columns._choose_flags(columns(sample).levels)
         return columns.to(x.device)
 
     def forward(self, x: Tensor) -> Cells:
         x = x.to(self.typical.dtype)
-        values = _bounded((x[:, self.numbers] - self.typical[self.numbers]) / self.spreads)
+        values = bounded((x[:, self.numbers] - self.typical[self.numbers]) / self.spreads)
         levels = [x[:, :0]]
         if len(self.ends):
             # A running sum of the inputs times their places gives each column's place at once.
@@ -176,8 +176,7 @@ class Columns(nn.Module):
         own = cells.levels - self.starts[:-1]
         firsts = functional.pad(self.ends, (1, 0))
         column = torch.repeat_interleave(firsts.diff())
-        shares = (cells.values.to(x) / _SOFT_LIMIT).square().clamp_max(1 - 1e-7)
-        x[:, self.numbers] = self.typical[self.numbers] + self.spreads * cells.values / (1 - shares).sqrt()
+        x[:, self.numbers] = self.typical[self.numbers] + self.spreads * unbounded(cells.values.to(x))
         x[:, self.pairs] = self.pair_values.gather(0, (own[:, n_texts : n_texts + len(self.pairs)] > 1).long())
         x[:, self.one_hot] = (own[:, column] == torch.arange(1, len(column) + 1, device=x.device) - firsts[column]).to(
             x
@@ -199,8 +198,12 @@ class Columns(nn.Module):
         self.flag_columns = torch.searchsorted(self.starts, self.flags, right=True) - 1
 
 
-def _bounded(scaled: Tensor) -> Tensor:
+def bounded(scaled: Tensor) -> Tensor:
     return scaled / (1 + (scaled / _SOFT_LIMIT).square()).sqrt()
+
+
+def unbounded(values: Tensor) -> Tensor:
+    return values / (1 - (values / _SOFT_LIMIT).square()).clamp_min(1e-7).sqrt()
 
 
 @torch.no_grad()

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 
 from rbf_torch.nn._layer import RBFLayer
 from rbf_torch.nn._warp import ColumnWarp
-from rbf_torch.nn.parts._columns import Cells, Columns
+from rbf_torch.nn.parts._columns import Cells, Columns, bounded, unbounded
 from rbf_torch.nn.parts._units import Units
+
+_FARTHEST = 30.0  # spreads
 
 
 class LargeUnits(Units):
@@ -24,8 +27,9 @@ class LargeUnits(Units):
 
     @staticmethod
     def inputs(columns: Columns, cells: Cells) -> Tensor:
-        """The values and the flags."""
-        return columns.features(cells)[:, len(columns.numbers) :]
+        """The numbers without their soft bounds, which would bend a smooth target, and the flags."""
+        numbers = unbounded(cells.values).clamp(-_FARTHEST, _FARTHEST)
+        return torch.cat([numbers, columns.features(cells)[:, 2 * len(columns.numbers) :]], 1)
 
     def forward(self, columns: Columns, cells: Cells) -> Tensor:
         inputs = self.inputs(columns, cells)
@@ -40,4 +44,4 @@ class LargeUnits(Units):
         levels = columns.typical_cells(len(inputs)).levels
         units, flags = (inputs[:, n_numbers:] > 0.75).nonzero(as_tuple=True)
         levels[units, columns.flag_columns[flags]] = columns.flags[flags]
-        return columns.cells(inputs[:, :n_numbers].clamp(columns.ranks.knots[:, 0], columns.ranks.knots[:, -1]), levels)
+        return columns.cells(bounded(inputs[:, :n_numbers]), levels)

@@ -14,7 +14,7 @@ from rbf_torch.errors import InputError, warn
 from rbf_torch.nn.parts import Layout
 from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, matched, required
 from rbf_torch.tables.columns._features import DateColumn, Feature, NumberColumn, TextColumn, encode, n_gaps, spans
-from rbf_torch.tables.columns._schema import Schema, infer_schema, with_rare_categories
+from rbf_torch.tables.columns._schema import Schema, in_detail, infer_schema
 from rbf_torch.tables.columns._stream import AllRows
 from rbf_torch.tables.columns._target import Classes, Target, Values, may_be_classes
 from rbf_torch.tables.read import OWN_STREAM, Progress, Shards, bundled_table, one_at_a_time
@@ -66,7 +66,7 @@ def open_table(
     seed: int = 0,
     group: distributed.Group = None,
     progress: Progress | None = None,
-    rare_categories: bool = False,
+    detailed: bool = False,
 ) -> PreparedTable:
     """Read and prepare a file, a folder of files with the same columns, a DataFrame, or else a bundled data set.
 
@@ -76,7 +76,7 @@ def open_table(
         seed: Fixes the sample.
         group: Processes that share out the files. All get the same sample.
         progress: Called in each pass over a sampled table, with the rows read so far and about how many there are.
-        rare_categories: Tell apart the categories that have no input of their own, as a blend can.
+        detailed: Mark gaps, and the categories that have no input of their own, for a blend.
     """
     drop, reading = [name.strip() for name in drop], reading or Reading()
     if max_rows not in (None, "auto"):
@@ -113,8 +113,8 @@ def open_table(
     is_thinned = n_kept < 0.9 * len(columns.rows)
     if is_thinned:
         columns = _thinned(columns, n_kept, seed)
-    if rare_categories:
-        columns = with_rare_categories(columns, notation)
+    if detailed:
+        columns = in_detail(columns, notation)
     if n_rows < shards.n_rows:  # the other rows may hold other categories
         features = [replace(f, has_others=True) if isinstance(f, TextColumn) else f for f in columns.features]
         columns = replace(columns, features=features)

@@ -21,12 +21,13 @@ from rbf_torch.tables.cells import (
     place,
     required,
 )
-from rbf_torch.tables.columns._features import DateColumn, Feature, NumberColumn, StringColumn, TextColumn
+from rbf_torch.tables.columns._features import DateColumn, Feature, NumberColumn, StringColumn, TextColumn, n_gaps
 from rbf_torch.tables.columns._inference import UNIQUE_TEXT, feature_for, kind_of
 from rbf_torch.tables.columns._outliers import SMALL_SHARE, are_beyond, limits_of, warn_of_wild
 from rbf_torch.tables.columns._target import Target, Values, has_target, require_task, target_for
 
 AS_DIGITS = "as in 20240131"
+_GAP_MARK = 2.0**-16  # of the column's scale, by which a gap lies above the median
 _MOST_RARE_CATEGORIES = 8_000  # in all columns together, which keeps their embeddings under a megabyte
 _FEWEST_ROWS_TO_CODE = 10_000
 _FEWEST_TO_SEE_SHARES = _FEWEST_TO_SEE_A_TOTAL = 10
@@ -112,21 +113,28 @@ def infer_schema(
     return columns
 
 
-def with_rare_categories(columns: Schema, notation: Notation) -> Schema:
-    """Each column of text also remembers its commonest categories beyond those with inputs, if they have two rows."""
-    features, crowded = list(columns.features), [f for f in columns.features if getattr(f, "has_others", False)]
-    for feature in crowded:
-        assert isinstance(feature, TextColumn)
-        is_exact = notation.reading.types.get(feature.name) == "exact"
-        counts, known = counted(columns.rows[feature.name], exact=is_exact), set(feature.categories)
-        rare = [key for text, count in counts.most_common() if count > 1 and (key := category_key(text)) not in known]
-        rare = rare[: _MOST_RARE_CATEGORIES // len(crowded)]
-        features[features.index(feature)] = replace(feature, rare=rare)
-        n_kept = feature.width + len(rare)
-        notation.remarks[feature.name] = (
-            f"the commonest {n_kept:,} of " * (n_kept < len(counts)) + f"{len(counts):,} categories"
+def in_detail(columns: Schema, notation: Notation) -> Schema:
+    """The same inputs, with marks too small for a distance to see, by which a blend knows gaps and rare categories."""
+    n_crowded = sum(isinstance(feature, TextColumn) and feature.has_others for feature in columns.features)
+
+    def detailed(feature: Feature) -> Feature:
+        column = columns.rows[feature.name]
+        if isinstance(feature, NumberColumn | DateColumn) and n_gaps(feature, column):
+            return replace(feature, fill=feature.fill + _GAP_MARK * feature.scale)
+        if not (isinstance(feature, TextColumn) and feature.has_others):
+            return feature
+        counts, known = (
+            counted(column, exact=notation.reading.types.get(feature.name) == "exact"),
+            {*feature.categories},
         )
-    return replace(columns, features=features)
+        rare = [key for text, count in counts.most_common() if count > 1 and (key := category_key(text)) not in known]
+        rare = rare[: _MOST_RARE_CATEGORIES // n_crowded]
+        if rare:
+            n_kept, of_all = feature.width + len(rare), f"{len(counts):,} categories"
+            notation.remarks[feature.name] = f"the commonest {n_kept:,} of {of_all}" if n_kept < len(counts) else of_all
+        return replace(feature, rare=rare)
+
+    return replace(columns, features=[*map(detailed, columns.features)])
 
 
 def conformed(frame: pd.DataFrame, columns: Sequence[Feature | Target], notation: Notation) -> pd.DataFrame:
