@@ -15,7 +15,7 @@ from rbf_torch.fitting.parts import Pace, Part, Problem, blend, joined, widened
 from rbf_torch.nn import Model
 from rbf_torch.nn.parts import Layout
 from rbf_torch.recipe._held_out import HeldOut
-from rbf_torch.recipe._parts import EFFORTS, PartPlan, part_plans
+from rbf_torch.recipe._parts import EFFORTS, PartPlan, PartPlanner
 from rbf_torch.recipe._plans import Plan
 from rbf_torch.recipe._result import Copies, Fit, Interrupted
 from rbf_torch.recipe._search import Trial
@@ -51,7 +51,7 @@ class Blending:
         trials, has_copies = list[Trial](), bool(self.copies and self.copies.dropped)
         effort, seconds = EFFORTS[self.settings.effort], max(self.deadline - time.monotonic(), 0) / 4
         try:
-            for plan in part_plans(self.method, effort, self.problem, trials, has_copies=has_copies, seconds=seconds):
+            for plan in PartPlanner(self.problem, effort, trials, has_copies, seconds).plans(self.method):
                 if self.parts and self.method == "blend" and time.monotonic() >= self.deadline:
                     break
                 self.parts.append(part := plan.fit_part(self.problem, self._pace(plan)))

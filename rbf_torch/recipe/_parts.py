@@ -159,60 +159,83 @@ EFFORTS = {
 }
 
 
-def part_plans(
-    method: str, effort: Effort, problem: Problem, trials: Sequence[Trial], *, has_copies: bool, seconds: float
-) -> Iterator[PartPlan]:
-    """The linear part, and then the one that `method` names, or all that suit the table.
+@dataclass(frozen=True)
+class PartPlanner:
+    """Which parts to fit. Each plan's trial must be in `trials` before the next plan is asked for."""
 
-    Each plan's trial must be in `trials` before the next is asked for. Under a time limit, the full RBF gets only as
-    many centres as can be solved in about `seconds`, since that cannot be cut short.
-    """
-    (n_rows, n_outputs), is_blend = problem.y.shape, method == "blend"
-    n_columns = problem.cells.values.shape[1] + problem.cells.levels.shape[1]
-    longer = math.sqrt(max(n_rows / _LONG_TABLE, 1))
+    problem: Problem
+    effort: Effort
+    trials: Sequence[Trial]
+    has_copies: bool
+    seconds_to_solve: float  # for the full RBF under a time limit, since that cannot be cut short
 
-    def least_loss() -> float:
-        return min(trial.loss for trial in trials)
+    def plans(self, method: str) -> Iterator[PartPlan]:
+        """The linear part, which is also the baseline, and then the part that is named or all that suit the table."""
+        yield Linear()
+        if method == "blend":
+            yield from self._of_blend()
+        elif method != "linear":
+            yield {"full": self._full, "members": self._members, "grown": self._grown}[method]()
 
-    may_be_large = is_blend and effort.large_steps > 0 and n_rows >= _FEWEST_ROWS_FOR_A_LARGE_NETWORK
-    has_many_outputs = may_be_large and n_outputs >= _MANY_OUTPUTS
-    yield Linear()
+    def _of_blend(self) -> Iterator[PartPlan]:
+        n_rows, n_outputs = self.problem.y.shape
+        may_be_large = self.effort.large_steps > 0 and n_rows >= _FEWEST_ROWS_FOR_A_LARGE_NETWORK
+        if n_rows <= _LONG_TABLE:
+            yield self._full()
+        if may_be_large and n_outputs >= _MANY_OUTPUTS:
+            yield self._large(is_stiff=not self.problem.task.n_classes)
+            return
+        yield self._members()
+        of_members = self.trials[-1].loss
+        if n_outputs < _MANY_OUTPUTS:
+            yield self._grown(hopeless=math.inf if n_rows < _SHORT_TABLE else 2 * _FAR_BEHIND * self._least_loss)
+        # Where steps and spikes are far behind, the target is smooth and detailed, and the members are too small.
+        is_smooth = self.trials[-1].loss > _FAR_BEHIND * of_members
+        if not (may_be_large and (is_smooth or n_rows > _LONG_TABLE)):
+            return
+        is_stiff = not self.problem.task.n_classes and not (is_smooth and n_rows >= _ROWS_TO_START_FREE)
+        yield self._large(is_stiff)
+        if is_stiff and is_smooth and self.trials[-1].loss < _OVERFITTED * self.trials[-1].training_loss:
+            yield self._large(is_stiff=False)
 
-    if method == "full" or (is_blend and n_rows <= _LONG_TABLE):
-        in_file, in_time = effort.numbers_in_a_part / (n_columns + n_outputs + 1), 2_500 * seconds ** (1 / 3)
+    def _full(self) -> Full:
+        effort, in_time = self.effort, 2_500 * self.seconds_to_solve ** (1 / 3)
+        in_file = effort.numbers_in_a_part / (self._n_columns + self.problem.y.shape[1] + 1)
         n_centers = int(min(effort.rows_as_centers, max(min(in_file, in_time), 256)))
-        yield Full(n_centers, effort.width_steps, effort.width_batch, has_copies)
+        return Full(n_centers, effort.width_steps, effort.width_batch, self.has_copies)
 
-    if method == "members" or (is_blend and not has_many_outputs):
-        # The fewer and the noisier the rows, the sooner the members have learned them, and the more a prior counts.
-        noise = least_loss() / max(float(problem.loss(problem.constant.expand(n_rows, -1))), 1e-12)
-        steps = effort.member_steps * longer * min(max(n_rows / 10_000, 0.15), 1) * min(math.sqrt(30 / n_columns), 1)
-        decay = min(1_000 * min(noise, 0.5) ** 0.5 / n_rows, 2)
-        yield Members(effort.members, effort.member_centers, max(round(steps), 100), 256, decay)
+    def _members(self) -> Members:
+        """The fewer and the noisier the rows, the sooner they are learned, and the more a prior counts."""
+        problem, effort = self.problem, self.effort
+        noise = self._least_loss / max(float(problem.loss(problem.constant.expand(len(problem), -1))), 1e-12)
+        share = min(max(len(problem) / 10_000, 0.1), 1) * min(math.sqrt(30 / self._n_columns), 1)
+        steps = max(round(effort.member_steps * share * self._longer), 100)
+        decay = min(1_000 * min(noise, 0.5) ** 0.5 / len(problem), 2)
+        return Members(effort.members, effort.member_centers, steps, 256, decay)
 
-    n_folds = effort.grown_folds * (2 if n_rows < _SHORT_TABLE else 1)
-    in_file = effort.numbers_in_a_part / (24 * n_folds * (n_outputs + 5))
-    if method == "grown" or (is_blend and not has_many_outputs and in_file >= 10):
-        hopeless = 2 * _FAR_BEHIND * least_loss() if is_blend and n_rows >= _SHORT_TABLE else math.inf
-        yield Grown(n_folds, max(min(effort.grown_rounds, int(in_file)), 4), effort.grown_rate, hopeless)
+    def _grown(self, hopeless: float = math.inf) -> Grown:
+        """A short table gets twice the folds, so that each misses fewer rows, and half the rounds."""
+        effort, factor = self.effort, 2 if len(self.problem) < _SHORT_TABLE else 1
+        in_file = effort.numbers_in_a_part / (24 * effort.grown_folds * (self.problem.y.shape[1] + 5))
+        rounds = max(int(min(effort.grown_rounds, in_file) / factor), 4)
+        return Grown(effort.grown_folds * factor, rounds, effort.grown_rate * factor**0.5, hopeless)
 
-    # Where steps and spikes are far behind, the target is smooth and detailed, and the members are too small for it.
-    losses = {trial.plan.method: trial.loss for trial in trials}
-    is_smooth = losses.get("grown", 0) > _FAR_BEHIND * losses.get("members", math.inf)
-    if may_be_large and (is_smooth or has_many_outputs or n_rows > _LONG_TABLE):
-        yield from _large_networks(effort, problem, trials, longer)
+    def _large(self, is_stiff: bool) -> Large:
+        """Many inputs make each step dearer and the file larger. Free values gain the most from long training."""
+        columns, effort = self.problem.columns, self.effort
+        n_inputs, is_long = len(columns.numbers) + len(columns.flags), not (is_stiff or self.problem.task.n_classes)
+        n_centers = int(max(min(512, effort.numbers_in_a_part / (2 * n_inputs + self.problem.y.shape[1])), 32))
+        steps = effort.large_steps * (1 + is_long) * self._longer * min(math.sqrt(48 / n_inputs), 1)
+        return Large(n_centers, round(steps), is_stiff)
 
+    @property
+    def _least_loss(self) -> float:
+        return min(trial.loss for trial in self.trials)
 
-def _large_networks(effort: Effort, problem: Problem, trials: Sequence[Trial], longer: float) -> Iterator[Large]:
-    """For values, the other style follows if the first one's fit speaks for it."""
-    n_inputs, are_values = len(problem.columns.numbers) + len(problem.columns.flags), not problem.task.n_classes
-    n_centers = int(max(min(512, effort.numbers_in_a_part / (4 * n_inputs + 2 * problem.y.shape[1])), 32))
-    steps = round(effort.large_steps * longer * min(math.sqrt(48 / n_inputs), 1))
+    @property
+    def _n_columns(self) -> int:
+        return self.problem.cells.values.shape[1] + self.problem.cells.levels.shape[1]
 
-    def large(is_stiff: bool) -> Large:
-        return Large(n_centers, steps * (2 if are_values and not is_stiff else 1), is_stiff)
-
-    yield (first := large(are_values and len(problem) < _ROWS_TO_START_FREE))
-    is_overfitted = trials[-1].loss > _OVERFITTED * trials[-1].training_loss
-    if are_values and is_overfitted != first.is_stiff:
-        yield large(is_overfitted)
+    @property
+    def _longer(self) -> float:
+        return math.sqrt(max(len(self.problem) / _LONG_TABLE, 1))
