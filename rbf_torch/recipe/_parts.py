@@ -208,17 +208,18 @@ class PartPlanner:
         """The fewer and the noisier the rows, the sooner they are learned, and the more a prior counts."""
         problem, effort = self.problem, self.effort
         noise = self._least_loss / max(float(problem.loss(problem.constant.expand(len(problem), -1))), 1e-12)
-        share = min(max(len(problem) / 10_000, 0.1), 1) * min(math.sqrt(30 / self._n_columns), 1)
+        share = min(max(len(problem) / 10_000, 0.075), 1) * min(math.sqrt(30 / self._n_columns), 1)
         steps = max(round(effort.member_steps * share * self._longer), 100)
         decay = min(1_000 * min(noise, 0.5) ** 0.5 / len(problem), 2)
         return Members(effort.members, effort.member_centers, steps, 256, decay)
 
     def _grown(self, hopeless: float = math.inf) -> Grown:
-        """A short table gets twice the folds, so that each misses fewer rows, and half the rounds."""
-        effort, factor = self.effort, 2 if len(self.problem) < _SHORT_TABLE else 1
+        """A short table gets twice the folds, so that each misses fewer rows. Its classes are soon learned."""
+        effort, is_short = self.effort, len(self.problem) < _SHORT_TABLE
+        haste = 2 if is_short and self.problem.task.n_classes else 1
         in_file = effort.numbers_in_a_part / (24 * effort.grown_folds * (self.problem.y.shape[1] + 5))
-        rounds = max(int(min(effort.grown_rounds, in_file) / factor), 4)
-        return Grown(effort.grown_folds * factor, rounds, effort.grown_rate * factor**0.5, hopeless)
+        rounds = max(int(min(effort.grown_rounds, in_file) / haste), 4)
+        return Grown(effort.grown_folds * (1 + is_short), rounds, effort.grown_rate * haste**0.5, hopeless)
 
     def _large(self, is_stiff: bool) -> Large:
         """Many inputs make each step dearer and the file larger. Free values gain the most from long training."""

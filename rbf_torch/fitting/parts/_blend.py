@@ -43,7 +43,7 @@ def blend(problem: Problem, parts: Sequence[Part]) -> Blend:
     shares = raised * (raised >= _LEAST_SHARE * raised.sum())
     final = (shares / shares.sum() * weights[0].sum()).tolist()
     kept = [(part, weight) for part, weight in zip(parts, final, strict=True) if weight > 0]
-    return Blend(sorted(kept, key=lambda pair: -pair[1]), held_out)
+    return Blend(sorted(kept, key=lambda pair: -pair[1]), held_out[: min(part.n_unseen for part, _ in kept)])
 
 
 @torch.no_grad()

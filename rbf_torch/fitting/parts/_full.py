@@ -1,5 +1,7 @@
 """The full RBF as a part of a blend."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -9,8 +11,7 @@ from rbf_torch.fitting.parts._problem import Pace, Part, Problem
 from rbf_torch.nn.parts import FullUnits
 
 _MOST_ROWS_FOR_WIDTHS = 20_000
-# With fewer rows, widths that had seen a row would flatter its leave-one-out prediction.
-_ROWS_TO_SHARE_WIDTHS, _FOLDS = 1_500, 3
+_ROWS_TO_SPARE_A_FIFTH, _FOLDS = 1_500, 3
 
 
 @torch.no_grad()
@@ -18,6 +19,9 @@ def fit_full_part(
     problem: Problem, pace: Pace, *, n_centers: int, steps: int, batch_size: int, recalls: bool = False
 ) -> Part:
     """The first `n_centers` rows are the centres. Classes are fitted as one-hot values.
+
+    Widths that have seen a row flatter its leave-one-out prediction. So they are blind to the first fifth of the rows
+    or, where rows are few, each fold is predicted with the widths of the others, and the model takes their mean.
 
     With `recalls`, the noise belongs to the row and not to its measurement, so a copy of a centre gets its target.
     """
@@ -33,9 +37,11 @@ def fit_full_part(
     def solved(fit: KernelFit) -> tuple[Tensor, Tensor]:
         return fit.solve([term[:n_centers] for term in features], rows.y[:n_centers], sample.weights[:n_centers])
 
-    if len(rows) >= _ROWS_TO_SHARE_WIDTHS:
-        beta, left_out = solved(fit := widths_from(slice(None), batch_size, pace))
+    if len(rows) >= _ROWS_TO_SPARE_A_FIFTH:
+        n_unseen = len(rows) // 5
+        beta, left_out = solved(fit := widths_from(slice(n_unseen, None), batch_size, pace))
     else:
+        n_unseen = len(rows)
         fold, fits, left_out = problem.folds(_FOLDS), list[KernelFit](), torch.empty_like(rows.y[:n_centers])
         for number in range(_FOLDS):
             fits.append(
@@ -55,4 +61,5 @@ def fit_full_part(
     if recalls:
         _, which, counts = FullUnits.fingerprints(centers).unique(return_inverse=True, return_counts=True)
         units.recall = fit.noise / sample.weights[:n_centers] / counts[which]
-    return problem.from_least_squares(units, beta * spread, torch.cat([left_out, others])[: problem.n_scored] * spread)
+    part = problem.from_least_squares(units, beta * spread, torch.cat([left_out, others])[: problem.n_scored] * spread)
+    return replace(part, n_unseen=n_unseen)

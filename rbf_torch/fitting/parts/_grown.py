@@ -3,6 +3,8 @@
 Several folds grow side by side, each blind to its own rows. Tensors are (folds, ..., rows).
 """
 
+from collections import deque
+
 import torch
 from torch import Tensor
 
@@ -31,93 +33,88 @@ def fit_grown(
     fold, device = problem.folds(n_folds), problem.device
     weights = (fold != torch.arange(n_folds, device=device)[:, None])[:, None] * problem.weights
     y, search = problem.y.mT.contiguous(), BumpSearch(problem, weights[:, 0])
-    family = _Family(n_folds, rounds, len(problem), problem.generator, device)
+    family = _Family(n_folds, len(problem), problem.generator, device)
     outputs = bias[:, None].repeat(n_folds, 1, len(problem))
-    beta = y.new_zeros(n_folds, family.capacity, len(y))
+    moved, steps = [0], [y.new_zeros(n_folds, 1, len(y))]  # the unit of each change of β, and those changes
 
     def held_out() -> Tensor:
         return outputs.gather(0, fold.expand(1, len(y), -1))[0].mT
 
-    best, least, gained_at = (beta.clone(), held_out()), float(problem.loss(held_out())), 0
+    best_round, best_outputs, least, gained_at = 0, held_out(), float(problem.loss(held_out())), 0
     for number in range(1, rounds + 1):
         # The less noise there is, the more a few rows can be believed.
         penalty = 1.0 if task.n_classes else 6 * max(least, 1e-6) ** 0.5
         expected = task.expected(outputs)
         residuals, curvature = (y - expected) * weights, task.curvature(expected) * weights
-        units, z = family.parents()
+        numbers, z = family.parents()
         parents, children = z.chunk(2, 1)
-        units += family.add(units, search.best(parents, residuals, curvature, penalty, children), children)
+        moved += numbers + family.add(numbers, search.best(parents, residuals, curvature, penalty, children), children)
 
         hessian = torch.stack([(of_fold * own) @ of_fold.mT for of_fold, own in zip(z, curvature, strict=True)])
         hessian.diagonal(dim1=1, dim2=2).mul_(1 + 1e-5).add_(penalty)
-        step = learning_rate * torch.linalg.solve_ex(hessian, (residuals @ z.mT).mT).result
-        outputs.baddbmm_(step.mT, z)
-        for unit, change in zip(units[:_PARENTS], step.unbind(1), strict=False):
-            beta[:, unit] += change
-        beta[:, units[_PARENTS] : units[-1] + 1] = step[:, _PARENTS:]
+        steps.append(learning_rate * torch.linalg.solve_ex(hessian, (residuals @ z.mT).mT).result)
+        outputs.baddbmm_(steps[-1].mT, z)
 
         is_over = pace(number / rounds) >= 1
         if number % _ROUNDS_BETWEEN_CHECKS == 0 or is_over:  # only here does the loop wait for the device
             loss = float(problem.loss(current := held_out()))
-            best = (beta.clone(), current) if loss < 1.001 * least else best
-            least, gained_at = (loss, number) if loss < 0.9995 * least else (least, gained_at)
+            if loss < 1.001 * least:
+                best_round, best_outputs = number, current
+            if loss < 0.9995 * least:
+                least, gained_at = loss, number
             if is_over or number - gained_at >= _PATIENCE / learning_rate or (5 * number >= rounds and loss > hopeless):
                 break
 
-    units, beta, shift = _pruned(
-        problem, search, family.factors.flatten(0, 1), best[0].flatten(0, 1) / n_folds, best[1]
-    )
-    return Part(units, beta, bias + shift, best[1][:n_scored], is_mean_of_folds=True)
+    changes = torch.cat(steps[: best_round + 1], 1) / n_folds
+    factors = family.factors()[:, moved[: changes.shape[1]]]
+    units, beta, shift = _pruned(problem, search, factors.flatten(0, 1), changes.flatten(0, 1), best_outputs)
+    return Part(units, beta, bias + shift, best_outputs[:n_scored], is_mean_of_folds=True)
 
 
 class _Family:
-    """The units so far. Unit 0 is the constant, and a unit's number and depth are the same in every fold."""
+    """The units so far. Unit 0 is the constant, and a unit's number and parent are the same in every fold."""
 
-    def __init__(
-        self, n_folds: int, rounds: int, n_rows: int, generator: torch.Generator, device: torch.device
-    ) -> None:
-        self.capacity, self._generator = 1 + rounds * _PARENTS, generator
-        self.factors = torch.zeros(n_folds, self.capacity, _DEPTH, dtype=torch.int64, device=device)
-        self._depths, self._fertile = [0], list[int]()
-        self._activations = {0: torch.ones(n_folds, n_rows, dtype=torch.float32, device=device)}
-        self._z = self._activations[0].new_empty(n_folds, 2 * _PARENTS, n_rows)
+    def __init__(self, n_folds: int, n_rows: int, generator: torch.Generator, device: torch.device) -> None:
+        self._generator, self._parents, self._depths = generator, [0], [0]
+        self._bumps = [torch.zeros(n_folds, 1, dtype=torch.int64, device=device)]
+        self._constant = torch.ones(n_folds, n_rows, dtype=torch.float32, device=device)
+        self._pool = deque[tuple[int, Tensor]](maxlen=_POOL)  # numbers and activations
+        self._z = self._constant.new_empty(n_folds, 2 * _PARENTS, n_rows)
 
     def parents(self) -> tuple[list[int], Tensor]:
         """The constant, some of the newest units and some of any age. Their activations leave room for children."""
-        pool, newest = self._fertile or [0], self._fertile[-_PARENTS:] or [0]
-        draws = torch.randint(2**30, (_PARENTS - 2,), generator=self._generator).tolist()
-        units = [
-            0,
-            0,
-            *(newest[draw % len(newest)] if n % 2 else pool[draw % len(pool)] for n, draw in enumerate(draws)),
-        ]
-        for place, unit in enumerate(units):
-            self._z[:, place] = self._activations[unit]
-        return units, self._z
+        chosen = [(0, self._constant)] * (2 if self._pool else _PARENTS)
+        for draw in torch.randint(2**30, (_PARENTS - len(chosen),), generator=self._generator).tolist():
+            among = min(len(self._pool), _PARENTS if len(chosen) % 2 else _POOL)
+            chosen.append(self._pool[-1 - draw % among])
+        for place, (_, activations) in zip(self._z.unbind(1), chosen, strict=False):
+            place.copy_(activations)
+        return [number for number, _ in chosen], self._z
 
     def add(self, parents: list[int], bumps: Tensor, activations: Tensor) -> list[int]:
         """Children with these further bumps (folds, parents), by their numbers."""
-        children = list(range(len(self._depths), len(self._depths) + len(parents)))
-        inherited = torch.stack([self.factors[:, parent, :-1] for parent in parents], 1)
-        self.factors[:, children[0] : children[-1] + 1] = torch.cat([bumps[..., None], inherited], 2)
-        for place, (child, parent) in enumerate(zip(children, parents, strict=True)):
-            self._depths.append(self._depths[parent] + 1)
-            if self._depths[child] < _DEPTH:
-                self._fertile.append(child)
-                self._activations[child] = activations[:, place].clone()
-        while len(self._fertile) > _POOL:
-            del self._activations[self._fertile.pop(0)]
+        children = list(range(len(self._parents), len(self._parents) + len(parents)))
+        self._parents += parents
+        self._depths += [self._depths[parent] + 1 for parent in parents]
+        self._bumps.append(bumps)
+        pairs = zip(children, activations.unbind(1), strict=True)
+        self._pool.extend((child, own.clone()) for child, own in pairs if self._depths[child] < _DEPTH)
         return children
+
+    def factors(self) -> Tensor:
+        """(folds, units, depth): each unit's bump and those of its ancestors."""
+        parents, line = torch.tensor(self._parents), [torch.arange(len(self._parents))]
+        for _ in range(_DEPTH - 1):
+            line.append(parents[line[-1]])
+        return torch.cat(self._bumps, 1)[:, torch.stack(line, 1)]
 
 
 def _pruned(
     problem: Problem, search: BumpSearch, factors: Tensor, beta: Tensor, held_out: Tensor
 ) -> tuple[GrownUnits, Tensor, Tensor]:
     """Equal units are merged, and those that hardly vary go into a shift of the bias."""
-    is_used = beta.any(1)
-    is_used[0] = True
-    distinct, which = factors[is_used].sort(1).values.unique(dim=0, return_inverse=True)
-    beta = ops.sum_by_label(beta[is_used][None], which[None, None], len(distinct))[0, 0].float()
+    distinct, which = factors.sort(1).values.unique(dim=0, return_inverse=True)
+    beta = ops.sum_by_label(beta[None], which[None, None], len(distinct))[0, 0].float()
     units, cells = search.units(distinct), problem.cells[:2_048]
     sums = beta.new_zeros(2, len(beta))
     for tile in ops.row_tiles(len(cells), 4 * len(beta), problem.device):

@@ -28,6 +28,7 @@ class Part:
     bias: Tensor  # (out,)
     held_out: Tensor  # (n, out) for the first n rows, each from a model that had not seen its target
     is_mean_of_folds: bool = False  # so that it is better than those models
+    n_unseen: int = _MOST_SCORED_ROWS  # only at the first so many rows can `held_out` be taken at its word
 
 
 @dataclass(frozen=True)
