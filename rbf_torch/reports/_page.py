@@ -46,6 +46,7 @@ def report_page(model: TableModel, table: PreparedTable, fit: Fit, trials: Seque
         labels=labels,
         metric=metric,
         method=fit.method,
+        shares=fit.shares,
         n_columns=len(table.features),
         n_rows=len(table.x),
         all_rows=table.all_rows,

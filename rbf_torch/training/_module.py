@@ -55,6 +55,8 @@ class RBFModule(LightningModule):
             in some order, or the ranks' shards are uneven, train on `StreamedBatches` of it.
             False takes the batches as they come, and starts from the first ones.
         seed: For the start, the noise, the dropout and that shuffle. None draws one from torch's global generator.
+        members: Train so many networks of `n_centers` each at once, each blind to its own fold of the rows. `network`
+            is their mean, with all their centres. They share the bias, and any projection, warp and backbone.
 
     Attributes:
         network: The `RBFNetwork`.
@@ -94,6 +96,7 @@ class RBFModule(LightningModule):
         dropout: float = 0.0,
         mix_batches: bool = True,
         seed: int | None = None,
+        members: int = 1,
     ) -> None:
         super().__init__()
         given = None if isinstance(centers, str) else checks.as_rows("centers", centers, in_features)
@@ -110,7 +113,7 @@ class RBFModule(LightningModule):
         self._centers = centers if given is None else given.clone()
         self.backbone = backbone
         self.warp = ColumnWarp(in_features, warp) if warp else None
-        self.network = new_network(settings, 1 if n_centers == "all" else int(n_centers))
+        self.network = new_network(settings, 1 if n_centers == "all" else int(n_centers) * settings.members)
         self._new_descent().freeze()
         if given is not None:
             self.network.layer.initialize(given, centers=given)
@@ -124,6 +127,8 @@ class RBFModule(LightningModule):
     def from_network(cls, network: RBFNetwork, **options: Any) -> Self:
         """A module that goes on from a copy of a fitted network. `options` are those of the constructor."""
         options, layer = options | architecture_of(network), network.layer
+        if options.get("members", 1) != 1:
+            raise InputError("A fitted network has seen every fold, so it cannot be split into members. Use members=1.")
         module = cls(options.pop("in_features"), options.pop("out_features"), layer.n_centers, **options)
         loop.copy_weights(network, module.to(layer.device, layer.dtype).network)
         module.initialized.fill_(1)
@@ -303,6 +308,10 @@ def _check_settings(settings: Mapping[str, Any], *, has_backbone: bool) -> None:
     checks.require_choice("centers", settings.get("centers", "kmeans"), ["kmeans", "random"])
     if settings["n_centers"] != "all":
         checks.require_count("n_centers, unless it is 'all',", settings["n_centers"])
+    if settings["members"] != 1 and (
+        settings["n_centers"] == "all" or "centers" not in settings or settings["normalize"]
+    ):
+        raise InputError("Members need a number of centres to place themselves, and normalize=False. Or use members=1.")
     checks.require_count("warp", settings["warp"], 0)
     if settings["warp"] and has_backbone:
         raise InputError("A warp is for the columns of a table, and a backbone can learn one itself. Use warp=0.")

@@ -36,9 +36,10 @@ class Settings:
     weight_decay: float = 0.0
     input_noise: float = 0.0
     dropout: float = 0.0
+    members: int = 1
 
     def __post_init__(self) -> None:
-        for name in ("in_features", "out_features"):
+        for name in ("in_features", "out_features", "members"):
             checks.require_count(name, getattr(self, name))
         for name in ("learning_rate", "backbone_learning_rate"):
             checks.require_rate(name, getattr(self, name))
@@ -49,7 +50,7 @@ class Settings:
 
     @classmethod
     def among(cls, options: Mapping[str, Any]) -> Self:
-        return cls(**{field.name: options[field.name] for field in fields(cls)})
+        return cls(**{field.name: options[field.name] for field in fields(cls) if field.name in options})
 
 
 def architecture_of(network: RBFNetwork) -> dict[str, Any]:

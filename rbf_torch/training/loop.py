@@ -27,6 +27,7 @@ from rbf_torch.data import sample_size
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import Model, RBFLayer, RBFNetwork
+from rbf_torch.training._members import loss_of_members, outputs_of_members
 from rbf_torch.training._settings import (
     Settings,
     architecture_of,
@@ -165,12 +166,13 @@ class Descent:
         rate = settings.learning_rate
         # Adam moves each entry by about its rate. Logits have further to go than standardised values,
         # and a projection's entries add up over its columns.
-        head_rate = rate * (10 / 3 if self.model.task.n_classes else 2 / 3 * min(1, 256 / layer.n_centers))
+        members = settings.members  # whose mean is the model, so that β holds only a share of each one's weights
+        head_rate = rate * (10 / 3 if self.model.task.n_classes else 2 / 3 * min(1, 256 * members / layer.n_centers))
         parts: list[tuple[list[Tensor], float, float]] = [
             ([*_named(layer, "mu"), *_named(head, "bias"), *(warp.parameters() if warp else [])], rate, 0.0),
             (_named(layer, "log_gamma"), rate * 10 / 3, 0.0),
             (_named(layer, "projection"), rate * min(1, 16 / layer.in_features), 0.0),
-            (_named(head, "weight"), head_rate, settings.weight_decay),
+            (_named(head, "weight"), head_rate / members, settings.weight_decay * members),
             (list(self.backbone.parameters()) if self.backbone else [], settings.backbone_learning_rate, 0.0),
         ]
         return {parameter: (peak, decay) for parameters, peak, decay in parts for parameter in parameters}
@@ -191,13 +193,15 @@ class Descent:
 
     def begin(self, n_rows: int, generator: torch.Generator) -> None:
         """λ is on the sum of so many rows' losses, and the generator draws the noise and the dropout."""
-        self._penalty, self._generator = self.settings.alpha / (n_rows * self.model.task.terms_in_row), generator
+        self._penalty = self.settings.alpha * self.settings.members / (n_rows * self.model.task.terms_in_row)
+        self._generator = generator
 
     def loss(self, step: int, x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
         """The batch's mean loss, plus its share of λ‖β‖²."""
         if len(x) > 1.25 * self._largest_batch:
             self.require_room(len(x))
-        loss = self.model.task.loss(self._noisy_outputs(x), y, weights)
+        outputs, task, members = self._noisy_outputs(x), self.model.task, self.settings.members
+        loss = task.loss(outputs, y, weights) if members == 1 else loss_of_members(task, outputs, x, y, weights)
         self.losses.append(loss.item())
         if not self.losses[-1] < _DIVERGED:
             self._explain_large_loss(step, x, y, weights)
@@ -223,6 +227,8 @@ class Descent:
         if dropout:
             weight = weight * weight.new_empty(layer.n_centers).bernoulli_(1 - dropout, generator=self._generator)
             weight = weight / (1 - dropout)
+        if self.settings.members > 1:
+            return outputs_of_members(layer(x), weight, self.settings.members) + head.bias
         return layer.weighted_sum(x, weight) + head.bias
 
     def _explain_large_loss(self, step: int, x: Tensor, y: Tensor, weights: Tensor | None) -> None:

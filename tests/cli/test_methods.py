@@ -27,9 +27,10 @@ def test_a_method_comes_near_the_noise_repeats_and_leaves_one_file(run, device, 
 
 
 @pytest.mark.slow
-def test_the_default_tries_every_method(run, device):
+def test_the_default_fits_every_part(run, device):
     outcome = run(f"{FIT} --device {device}")
-    assert all(f" {method}, " in outcome.err for method in ["ridge", "hybrid", "gradient"])
+    assert all(f" {method}, " in outcome.err for method in ["linear", "full", "members", "grown"])
+    assert "(blend)" in outcome.out
     assert "lightning" not in outcome.err.lower()
     assert rmse_on_new_rows(run) < 1300
 

@@ -60,8 +60,9 @@ def test_uneven_and_rounded_copies_give_the_model_of_the_table_without_them(meth
 @pytest.mark.parametrize("method", METHODS)
 def test_a_second_measurement_does_not_vouch_for_the_first(device, method):
     x, y = noise(100)
+    n_scored = 100 if method == "auto" else 20
     result = fit(x.repeat(3, 1), y.repeat(3) + 0.1 * torch.randn(300), method=method, device=device)
-    assert (result.copies.dropped, result.copies.grouped, result.held_out.rows) == (0, 200, 20)
+    assert (result.copies.dropped, result.copies.grouped, result.held_out.rows) == (0, 200, n_scored)
     assert result.held_out.network > 0.85 * result.held_out.constant
     assert rmse(result, *noise(2000)) < (1.6 if method == "interpolate" else 1.25)
 

@@ -55,7 +55,7 @@ class Kernel(nn.Module):
             rough, smooth, *steps = map(ops.inner_products, rows, centers)
         for r2 in (rough, smooth):
             r2.detach().clamp_min_(0)
-        r = (smooth + _ROUNDED_TIP).sqrt_()
+        r = (smooth := smooth + _ROUNDED_TIP).sqrt()
         total = _decay(r, self.sizes[1]) * torch.add(r, smooth, alpha=1 / 3).add_(1)
         total += _decay(rough.add_(_ROUNDED_TIP).sqrt_(), self.sizes[0])
         return total.add_(_decay(steps[0], self.sizes[2])) if steps else total
