@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 from sklearn.metrics import log_loss, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
@@ -144,15 +145,18 @@ def report(results: pd.DataFrame, plot: Path) -> None:
     axes.plot(totals[ours], means[ours], "o-", color="C0", label="rbf-torch, by --effort")
     for model in means.index.difference(ours):
         axes.plot(totals[model], means[model], "s" if model in PEERS else "o", color="C1" if model in PEERS else "C0")
-    for rank, model in enumerate(means.sort_values().index):
-        offset = 7, 3 if model in ours or rank % 2 else -9
-        axes.annotate(TITLES.get(model, model), (totals[model], means[model]), offset, textcoords="offset points")
+    quicker_peer = totals[PEERS].idxmin()  # whose label goes on the left, away from the other
+    for model in means.index:
+        offset, side = ((-7, -3), "right") if model == quicker_peer else ((7, 3), "left")
+        place = totals[model], means[model]
+        axes.annotate(TITLES.get(model, model), place, offset, textcoords="offset points", ha=side)
     axes.set(
         xscale="log", xlabel=f"CPU seconds for all {len(ratios)} tables", ylabel="Test loss over the better peer's"
     )
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
     axes.margins(x=0.12, y=0.08)
     axes.grid(alpha=0.3)
-    axes.legend(loc="upper right")
+    axes.legend(loc="upper left")
     figure.savefig(plot, dpi=130)
 
 
