@@ -12,8 +12,10 @@ from .fitting import calibrate as calibrate
 from .fitting import fit_full as fit_full
 from .fitting import fit_logistic as fit_logistic
 from .fitting import fit_ridge as fit_ridge
+from .fitting import grow as grow
 from .fitting import interpolate as interpolate
 from .fitting import nearest_neighbors as nearest_neighbors
+from .fitting import prune as prune
 from .fitting import refine as refine
 from .fitting import select as select
 from .fitting import uniform_vote as uniform_vote

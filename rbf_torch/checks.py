@@ -29,6 +29,11 @@ def require_count(name: str, value: Any, minimum: int = 1) -> None:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
 
 
+def require_switch(name: str, value: Any) -> None:
+    if not (value is None or (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1))):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+
+
 def require_rate(name: str, value: Any) -> None:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1e30:
         raise InputError(f"{name} must be a positive number, such as 0.01, not {value!r}.")
@@ -141,9 +146,19 @@ def _require_room_when_dense(name: str, shape: Sequence[int], item_bytes: int, d
     memory.require_room(work, math.prod(shape) * item_bytes, device, "Use fewer columns, or pass it in batches.")
 
 
-def as_features(name: str, values: Any, width: int, device: torch.device) -> Tensor:
-    """What a module takes: a tensor (..., width) that is not boolean. Anything else is also put on the device."""
+def as_features(name: str, values: Any, width: int, device: torch.device, dim: int = -1) -> Tensor:
+    """What a module takes, as a tensor (..., width) that is not boolean. Anything else is also put on the device.
+
+    `dim` is where the values have their features.
+    """
     tensor = values if isinstance(values, Tensor) and values.layout == torch.jagged else as_tensor(name, values)
+    if dim != -1:
+        if not -tensor.ndim <= dim < tensor.ndim or tensor.shape[dim] != width:
+            raise InputError(
+                f"{name} has shape {tuple(tensor.shape)}, but the layer takes its {width} features along dim={dim}. "
+                "Put them there, or build the layer with another dim or in_features."
+            )
+        tensor = tensor.movedim(dim, -1)
     if tensor.ndim == 0 or tensor.shape[-1] != width:
         raise InputError(
             f"{name} must have shape (..., {width}), as the layer has in_features={width}, not {tuple(tensor.shape)}. "

@@ -3,6 +3,7 @@
 from rbf_torch.fitting._candidates import Score
 from rbf_torch.fitting._family import KernelFamily
 from rbf_torch.fitting._full import fit_full
+from rbf_torch.fitting._grow import grow, prune
 from rbf_torch.fitting._interpolate import interpolate
 from rbf_torch.fitting._logistic import LogisticFit, fit_logistic
 from rbf_torch.fitting._options import require_ridge_memory
@@ -28,11 +29,13 @@ __all__ = [
     "fit_logistic",
     "fit_network",
     "fit_ridge",
+    "grow",
     "interpolate",
     "largest_contributions",
     "left_out_outputs",
     "nearest_neighbors",
     "neighbor_gamma",
+    "prune",
     "refine",
     "require_ridge_memory",
     "select",

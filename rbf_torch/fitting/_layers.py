@@ -108,7 +108,7 @@ def _centers(layer: Layer) -> Any:
 
 
 def _is_gaussian(layer: Layer) -> bool:
-    return _is_plain(layer) and layer.basis == "gaussian"
+    return _is_plain(layer) and layer.basis == "gaussian" and layer.axes is None
 
 
 def _is_plain(layer: Layer) -> bool:

@@ -3,7 +3,6 @@
 from rbf_torch.nn import similarity
 from rbf_torch.nn._backbone import as_input, undisturbed
 from rbf_torch.nn._bases import BASES, basis_of
-from rbf_torch.nn._centers_and_widths import starting_gamma
 from rbf_torch.nn._column_rbf import ColumnRBF
 from rbf_torch.nn._initialize import initialize
 from rbf_torch.nn._layer import RBFLayer
@@ -12,6 +11,7 @@ from rbf_torch.nn._network import RBFNetwork
 from rbf_torch.nn._row_networks import Interpolant, NearestNeighbors, RowNetwork
 from rbf_torch.nn._similarity_layer import SIMILARITIES, STRING_SIMILARITIES, SimilarityLayer
 from rbf_torch.nn._warp import ColumnWarp
+from rbf_torch.nn._widths import spacing_gamma, starting_gamma
 
 __all__ = [
     "BASES",
@@ -30,6 +30,7 @@ __all__ = [
     "basis_of",
     "initialize",
     "similarity",
+    "spacing_gamma",
     "starting_gamma",
     "undisturbed",
 ]

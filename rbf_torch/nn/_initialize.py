@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Collection, Generator, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from rbf_torch import checks, ops
 from rbf_torch.data import distinct_rows, is_batches, require_rereadable, sample_size
 from rbf_torch.errors import InputError, warn
 from rbf_torch.nn._backbone import as_input, undisturbed
+from rbf_torch.nn._centers import PLACEMENTS
 from rbf_torch.nn._layer import RBFLayer, checked_input
 from rbf_torch.nn._row_networks import RowNetwork
 
@@ -31,6 +32,7 @@ def initialize(
     x: Any,
     *,
     centers: str | Tensor = "kmeans",
+    gamma: float | str | None = None,
     generator: torch.Generator | None = None,
     batch_size: int | None = None,
 ) -> Module:
@@ -48,7 +50,8 @@ def initialize(
             model's arguments. A large tensor goes through in shuffled batches, until the layer has 64 rows for
             each centre and at least 32,768, and so does a `DataLoader` that shuffles. Any other source may be
             sorted, so all of it goes through, once for each layer. A tuple goes through whole.
-        centers: "kmeans", "random", or a tensor (M, d) that fits every layer.
+        centers: "kmeans", "random", "grid", or a tensor (M, d) that fits every layer.
+        gamma: "spacing" or a number, for every layer. By default each follows its own constructor.
         generator: The source of randomness, for the model's dropout too.
         batch_size: The most rows of a tensor in one call of the model. By default 4,096, or fewer if they are wide.
 
@@ -59,7 +62,7 @@ def initialize(
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}. Call initialize(model, x).")
     if isinstance(centers, str):
-        checks.require_choice("centers", centers, ["kmeans", "random"])
+        checks.require_choice("centers", centers, PLACEMENTS)
     if batch_size is not None:
         checks.require_count("batch_size", batch_size)
     require_rereadable(x, "x is read once for each layer")
@@ -83,7 +86,7 @@ def initialize(
                 rows = _as_much_as_needed((part for _, part in itertools.chain([first], inputs)), x, layer.n_centers)
                 undo.callback(layer.load_state_dict, copy.deepcopy(layer.state_dict()))
                 try:
-                    layer.initialize(rows, centers=centers, generator=generator)
+                    layer.initialize(_as_its_input(layer, rows), centers=centers, gamma=gamma, generator=generator)
                 except InputError as error:
                     raise InputError(
                         f"Layer {name} cannot be set from the activations that reach it: {error}"
@@ -140,6 +143,13 @@ def _as_much_as_needed(parts: Iterator[Tensor], x: Any, n_centers: int) -> Tenso
                 break
             enough = 2 * len(kept[0])
     return kept[0] if len(kept) == 1 else torch.cat(kept)
+
+
+def _as_its_input(layer: RBFLayer, rows: Tensor | Iterable[Tensor]) -> Tensor | Iterable[Tensor]:
+    """Rows (n, d), with sizes of 1 added until their features can lie along the layer's `dim`."""
+    if not isinstance(rows, Tensor):
+        return (cast(Tensor, _as_its_input(layer, part)) for part in rows)
+    return rows[(None,) * (max(layer.dim + 1, -layer.dim) - 2)].movedim(-1, layer.dim)
 
 
 def _up_to_an_end(parts: Iterator[Tensor]) -> Iterator[Tensor]:

@@ -104,11 +104,10 @@ class NearestNeighbors(RowNetwork):
 
     def neighbors(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Squared distances and row numbers (n, k), nearest first. Of equally near rows, the earlier is first."""
-        x = checked_input(self.layer, checks.as_floats("x", x))
+        x = checked_input(self.layer, checks.as_tensor("x", x))
         if x.ndim != 2:
             raise InputError(f"x must have shape (rows, {x.shape[-1]}), not {tuple(x.shape)}. Reshape it.")
-        checks.require_finite("x", x)
-        return ops.nearest_rows(x.to(self.layer.device), self.layer.mu, self.k)
+        return _Search.apply(checks.as_floats("x", x).to(self.layer.device), self.layer.mu.detach(), self.k)
 
     def votes(self, r2: Tensor, neighbors: Tensor) -> Tensor:
         """(n, k): how much each of the neighbours counts, up to a factor."""
@@ -120,9 +119,34 @@ class NearestNeighbors(RowNetwork):
 
     def _outputs(self, rows: Tensor) -> Tensor:
         r2, indices = self.neighbors(rows)
+        tiles = ops.row_tiles(len(rows), self.k * max(self.beta.shape[1], rows.shape[1]), self.layer.device)
+        return torch.cat([self.beta[:0], *(self._mean(rows[n], r2[n], indices[n]) for n in tiles)]).to(rows.device)
+
+    def _mean(self, rows: Tensor, r2: Tensor, indices: Tensor) -> Tensor:
+        if self.weighted:  # the search has no gradient
+            r2 = (rows.to(r2.device).to(r2.dtype)[:, None] - self.layer.mu[indices]).square().sum(2)
         # Equal weights are summed before they are divided, so that tied votes are exactly equal.
-        weights = self.votes(r2, indices)
-        sums = nn.functional.embedding_bag(
-            indices, self.beta.contiguous(), per_sample_weights=weights.to(self.beta.dtype), mode="sum"
-        )
-        return (sums / weights.sum(1, keepdim=True).to(sums.dtype)).to(rows.device)
+        weights = self.votes(r2, indices).to(self.beta.dtype)[..., None]
+        return (weights * self.beta[indices]).sum(1) / weights.sum(1)
+
+
+class _Search(torch.autograd.Function):
+    """`nearest_rows`, whose loop depends on the values. Under `vmap`, all the rows are searched at once."""
+
+    @staticmethod
+    def forward(x: Tensor, mu: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        checks.require_finite("x", x)
+        return ops.nearest_rows(x, mu, k)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.mark_non_differentiable(*output)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *arguments: Any) -> Any:
+        (x, mu, k), (of_x, of_mu, _) = arguments, in_dims
+        x = x.expand(info.batch_size, -1, -1) if of_x is None else x.movedim(of_x, 0)
+        if of_mu is None:
+            return tuple(part.unflatten(0, x.shape[:2]) for part in _Search.apply(x.flatten(0, 1), mu, k)), (0, 0)
+        found = [_Search.apply(rows, centers, k) for rows, centers in zip(x, mu.unbind(of_mu), strict=True)]
+        return tuple(map(torch.stack, zip(*found, strict=True))), (0, 0)

@@ -2,6 +2,7 @@
 
 from rbf_torch.ops._devices import row_tiles, solving_device, wide_dtype, without_autocast
 from rbf_torch.ops._distances import precise_squared_distances, squared_distances
+from rbf_torch.ops._ellipsoids import ellipsoid_distances
 from rbf_torch.ops._gaussian import floored_exp2_, gaussian, gaussian_of_squared, gaussian_sum
 from rbf_torch.ops._linalg import Gram, cholesky_, cholesky_solved, diagonal_of_inverse_, inner_products, sum_by_label
 from rbf_torch.ops._matrix_free import gaussian_normal_product, gaussian_product, gaussian_transposed_product
@@ -16,6 +17,7 @@ __all__ = [
     "code_points",
     "diagonal_of_inverse_",
     "draw",
+    "ellipsoid_distances",
     "floored_exp2_",
     "gaussian",
     "gaussian_normal_product",

@@ -32,9 +32,13 @@ def _from_widths(model: TableModel, x: Tensor) -> np.ndarray | None:
         return None
     x = model.warped(x).to(layer.mu)
     weights = layer(x).std(0, correction=0) * model.network.beta.norm(dim=1)
-    widths = weights @ layer.gamma.expand_as(layer.mu)
-    if layer.projection is not None:
-        widths = widths @ layer.projection.square()
+    gamma = layer.gamma.expand(layer.n_centers, -1)
+    if layer.axes is not None:
+        widths = weights @ layer.metric.diagonal(dim1=1, dim2=2)
+    elif layer.projection is None:
+        widths = weights @ gamma
+    else:
+        widths = (weights @ gamma).expand(len(layer.projection)) @ layer.projection.square()
     squares = (widths * x.var(0, correction=0)).cpu()
     return _relative([float(squares[span].sum().sqrt()) for span in spans(model.features)])
 

@@ -6,6 +6,7 @@ from rbf_torch.solvers._cost import RidgeCost, require_memory, systems_that_fit
 from rbf_torch.solvers._kernel import BorderedSystem, KernelPath, asymmetry_error
 from rbf_torch.solvers._logistic import LogisticRegression
 from rbf_torch.solvers._ridge import NormalEquations, RidgePath, RidgeSolution, Tile, factorize, ridge
+from rbf_torch.solvers._subsets import Subsets
 from rbf_torch.solvers.kmeans import Clustering, Medoids, kmeans, kmedoids, quick_centers, random_centers
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "RidgeCost",
     "RidgePath",
     "RidgeSolution",
+    "Subsets",
     "Tile",
     "asymmetry_error",
     "factorize",

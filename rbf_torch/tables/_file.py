@@ -156,7 +156,9 @@ def _empty_network(document: dict[str, Any], tensors: dict[str, Tensor], n_outpu
         dtype = tensors["head.weight"].dtype
         similarities = SimilarityLayer(tensors["layer.prototypes"], **document["layer"], dtype=dtype)
         return RBFNetwork(similarities, n_outputs, bias="head.bias" in tensors)
-    layer = RBFLayer.from_centers(tensors["layer.mu"], projection="layer.projection" in tensors, **document["layer"])
+    n_projected, axes = len(tensors.get("layer.projection", ())), tensors.get("layer.axes")
+    rank = None if axes is None else axes.shape[1]
+    layer = RBFLayer.from_centers(tensors["layer.mu"], projection=n_projected, rank=rank, **document["layer"])
     if fields := document.get("network"):
         network = _ROW_NETWORKS[fields.pop("kind")](layer, (n_outputs,), **fields)
         network.masses = layer.mu.new_empty(layer.n_centers) if "masses" in tensors else None

@@ -1,4 +1,4 @@
-"""Where a layer starts: centres among the rows, and γ from the sum of the columns' variances."""
+"""Where a layer's widths start: from the sum of the columns' variances, or from the spacing of the centres."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rbf_torch import checks, distributed, ops
+from rbf_torch import distributed, ops
 from rbf_torch.data import Rows, Sample, draw_sample, sample_size
-from rbf_torch.errors import InputError
-from rbf_torch.solvers.kmeans import quick_centers, random_centers
+
+_NEIGHBORS = 4
+_OVERLAP = 0.5  # γ times the squared spacing
+_ROWS_FOR_SPACING = 1_024
 
 
 @dataclass(frozen=True)
@@ -48,28 +50,18 @@ def starting_gamma(x: Tensor, sample_weight: Tensor | None = None) -> float:
     return Moments.of(x, sample_weight).gamma
 
 
-def checked_centers(centers: str | Tensor, n_centers: int, in_features: int) -> str | Tensor:
-    """The name of a way to place the centres, or the centres themselves."""
-    if isinstance(centers, str):
-        checks.require_choice("centers", centers, ["kmeans", "random"])
-        return centers
-    given = checks.as_rows("centers", centers, in_features)
-    if len(given) != n_centers:
-        raise InputError(
-            f"centers has {len(given)} rows but the layer has {n_centers} centres. "
-            "RBFLayer.from_centers builds a layer of the right size."
-        )
-    return given
+def spacing_gamma(mu: Tensor, x: Tensor) -> Tensor:
+    """A γ (M,) for each centre, from the distance to its neighbours among the centres mu (M, d).
 
-
-def starting_centers(
-    x: Tensor, weights: Tensor | None, centers: str | Tensor, n_centers: int, generator: torch.Generator | None
-) -> Tensor:
-    if not isinstance(centers, str):
-        return centers
-    if centers == "kmeans":
-        return quick_centers(x, n_centers, sample_weight=weights, generator=generator)
-    return random_centers(x, n_centers, generator)
+    In many dimensions, centres lie nearer to each other than to the rows x (N, d). So the rows' typical squared
+    distance to their nearest centre is added, or no unit would reach them.
+    """
+    n_neighbors = min(_NEIGHBORS, len(mu) - 1)
+    between = ops.nearest_rows(mu, mu, 1 + n_neighbors)[0].sum(1) / max(n_neighbors, 1)
+    r2 = between + ops.nearest_rows(x[:: 1 + len(x) // _ROWS_FOR_SPACING].to(mu), mu, 1)[0].mean()
+    if not r2.any():
+        return torch.full_like(r2, starting_gamma(x))
+    return _OVERLAP / r2.where(r2 > 0, r2[r2 > 0].median())
 
 
 def sample_and_gamma(
