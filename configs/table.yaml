@@ -11,6 +11,9 @@ model:
   warp: 32
   weight_decay: 0.3 # 0 for a target without noise
   input_noise: 0.0 # 0.15 helps most classifiers
+  loss: null # the task's own, or huber, mae, focal or hinge
+  class_weight: null # or balanced
+  metrics: [] # of torchmetrics, as in [MeanAbsoluteError] or [F1Score]
 trainer:
   accelerator: cpu
   max_epochs: 100

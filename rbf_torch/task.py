@@ -1,9 +1,9 @@
-"""What is predicted, values or classes, and all that follows from it: targets, loss, predictions and scores.
+"""What is predicted, values, classes or labels, and all that follows from it: targets, loss, predictions and scores.
 
 Three forms of the thing to predict appear here:
 
-- y is as the user has it: values (N,) or (N, out), or class numbers (N,) from 0.
-- Targets (N, out) are y as least squares fits it: the values, or one-hot rows. `Rows.y` holds them.
+- y is as the user has it: values (N,) or (N, out), class numbers (N,) from 0, or labels (N, out) of 0 and 1.
+- Targets (N, out) are y as least squares fits it: the values or labels, or one-hot rows. `Rows.y` holds them.
 - Outputs (N, out) are what a network gives.
 """
 
@@ -11,7 +11,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -44,12 +44,14 @@ class Task(ABC):
     name: ClassVar[str]  # as users write it
     metric: ClassVar[str]  # the name of `score`
     is_stratified: ClassVar[bool] = False  # whether each side of a split keeps the classes' shares
+    has_logits: ClassVar[bool] = False  # whether the outputs are logits, and not values
 
     @staticmethod
     def named(name: str, out_features: int) -> "Task":
-        """From "regression" or "classification"."""
-        checks.require_choice("task", name, TASKS)
-        return TASKS[name](out_features)
+        """From "regression", "classification" or "multilabel"."""
+        tasks = TASKS | {Multilabel.name: Multilabel}
+        checks.require_choice("task", name, tasks)
+        return tasks[name](out_features)
 
     @staticmethod
     def of(n_classes: int | None, out_features: int = 1) -> "Task":
@@ -58,12 +60,20 @@ class Task(ABC):
 
     @property
     def n_classes(self) -> int | None:
-        """None for values."""
+        """None for values and labels."""
         return None
 
     @abstractmethod
     def require_targets(self, y: Tensor) -> None:
         """Refuse a y of the wrong shape or range."""
+
+    def fits(self, y: Tensor) -> bool:
+        """Whether y has as many entries as this task's own loss needs."""
+        return y.numel() == len(y) * self.out_features
+
+    def for_loss(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The two as torch's loss functions take them. If y fits, they have the same shape, so nothing broadcasts."""
+        return outputs.reshape(y.shape) if self.fits(y) else outputs, y.to(outputs.dtype)
 
     @abstractmethod
     def encode(self, y: Tensor, dtype: torch.dtype) -> Tensor:
@@ -139,6 +149,11 @@ class Task(ABC):
     def metrics(self) -> "MetricCollection":
         """What is logged in training. They take what `for_metrics` gives."""
 
+    @property
+    @abstractmethod
+    def metric_arguments(self) -> dict[str, Any]:
+        """What torchmetrics' classes may need to be told of the task."""
+
     @abstractmethod
     def for_metrics(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]: ...
 
@@ -206,8 +221,12 @@ class Regression(Task):
 
         return _metrics.of_values()
 
+    @property
+    def metric_arguments(self) -> dict[str, Any]:
+        return {}
+
     def for_metrics(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        return outputs, y.to(outputs.dtype).reshape(outputs.shape)
+        return outputs.squeeze(1), y.to(outputs.dtype).reshape(outputs.shape).squeeze(1)
 
 
 @dataclass(frozen=True)
@@ -217,6 +236,7 @@ class Classification(Task):
     name = "classification"
     metric = "accuracy"
     is_stratified = True
+    has_logits = True
 
     @property
     def n_classes(self) -> int:
@@ -224,6 +244,16 @@ class Classification(Task):
 
     def require_targets(self, y: Tensor) -> None:
         checks.as_class_numbers(y, self.out_features)
+
+    def fits(self, y: Tensor) -> bool:
+        return y.numel() == len(y)
+
+    def for_loss(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.fits(y):
+            return outputs, y
+        return (
+            (outputs[:, 0], y.flatten().to(outputs.dtype)) if self.out_features == 1 else (outputs, y.long().flatten())
+        )
 
     def encode(self, y: Tensor, dtype: torch.dtype) -> Tensor:
         one_hot = y.new_zeros(len(y), self.n_classes, dtype=dtype).scatter_(1, y.long().reshape(-1, 1), 1.0)
@@ -290,8 +320,90 @@ class Classification(Task):
 
         return _metrics.of_classes(self.n_classes)
 
+    @property
+    def metric_arguments(self) -> dict[str, Any]:
+        return {"task": "binary" if self.n_classes == 2 else "multiclass", "num_classes": self.n_classes}
+
     def for_metrics(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return self.class_scores(outputs).softmax(1), y.long().flatten()
+
+
+@dataclass(frozen=True)
+class Multilabel(Task):
+    """Any number of labels for each row, under binary cross-entropy. Each output is the logit of its own label."""
+
+    name = "multilabel"
+    metric = "accuracy"
+    has_logits = True
+
+    def require_targets(self, y: Tensor) -> None:
+        labels = checks.as_targets(y, len(y), self.out_features)
+        if len(wrong := labels[(labels < 0) | (labels > 1)]):
+            raise InputError(f"y holds {wrong[0].item():g}. Give each row a 1 for each label that it has, and else 0.")
+
+    def encode(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        return y.to(dtype).reshape(len(y), -1)
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        return (outputs > 0).long()
+
+    def class_scores(self, outputs: Tensor) -> Tensor:
+        raise InputError("Labels do not exclude each other, so there is no softmax. Take the outputs' sigmoid.")
+
+    def as_outputs(self, y: Tensor) -> Tensor:
+        return 8 * self.encode(y, torch.get_default_dtype()) - 4
+
+    @property
+    def terms_in_row(self) -> int:
+        return self.out_features
+
+    def loss(self, outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+        weights = None if weights is None else weights.to(outputs.dtype)[:, None]
+        return functional.binary_cross_entropy_with_logits(outputs, self.encode(y, outputs.dtype), weights)
+
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (functional.softplus(outputs) - targets * outputs).mean(1)
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+    def curvature(self, expected: Tensor) -> Tensor:
+        return (expected * (1 - expected)).amax(1, keepdim=True)
+
+    def link(self, expected: Tensor) -> Tensor:
+        return expected.logit()
+
+    def newton_step(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        curvature = self.curvature(outputs.sigmoid()).clamp_min(_LEAST_CURVATURE)
+        return (targets - outputs.sigmoid()) / curvature, curvature[:, 0]
+
+    def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return ((outputs > 0) != (targets > 0.5)).to(outputs.dtype).mean(-1)
+
+    def error(self, outputs: Outputs) -> float:
+        return outputs.mean(self.errors(outputs.values, outputs.y)[:, None])
+
+    def score(self, outputs: Outputs) -> float:
+        return 1 - self.error(outputs)
+
+    reported_error = error
+
+    def validation_losses(self, validation: Outputs, training: Outputs) -> tuple[float, float]:
+        """The Brier score."""
+        first, second = (replace(rows, values=rows.values.sigmoid()) for rows in (validation, training))
+        return _mean_squared_error(first), _mean_squared_error(second)
+
+    def metrics(self) -> "MetricCollection":
+        from rbf_torch import _metrics
+
+        return _metrics.of_labels(self.out_features)
+
+    @property
+    def metric_arguments(self) -> dict[str, Any]:
+        return {"task": "binary" if self.out_features == 1 else "multilabel", "num_labels": self.out_features}
+
+    def for_metrics(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return outputs.sigmoid(), (y.reshape(outputs.shape) > 0.5).long()
 
 
 def _mean_squared_error(outputs: Outputs) -> float:
@@ -303,4 +415,5 @@ def _half_brier_score(outputs: Outputs, sharpness: float) -> float:
     return _mean_squared_error(shares) * outputs.y.shape[1] / 2
 
 
+# Those that every way of fitting takes. Labels are for gradient descent.
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Classification)}

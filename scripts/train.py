@@ -6,8 +6,10 @@ python scripts/train.py --config configs/table.yaml --data.table houses.csv --da
 Any setting of a config can be given as a flag. --ckpt_path resumes a run.
 """
 
+import pkgutil
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -25,6 +27,34 @@ class TableCLI(LightningCLI):
         parser.link_arguments("ckpt_path", "data.checkpoint")
         for name in ("in_features", "out_features", "task"):
             parser.link_arguments(f"data.{name}", f"model.{name}", apply_on="instantiate")
+
+    def instantiate_classes(self) -> None:
+        """The module imports nothing by name, since its names may come from a checkpoint. A config is trusted."""
+        model = self.config["model"]
+        written = {name: model[name] for name in ("loss", "optimizer", "scheduler", "metrics")}
+        for name, value in written.items():
+            model[name] = with_own_code(value)
+        super().instantiate_classes()
+        for name, value in written.items():  # for the copy of the config that goes beside the logs
+            model[name] = value
+
+
+def with_own_code(value: Any) -> Any:
+    """The value, with each path that leads outside torch and torchmetrics replaced by what it names."""
+    if isinstance(value, list):
+        return [with_own_code(item) for item in value]
+    if isinstance(value, dict) and "class_path" in value:
+        return value | {"class_path": with_own_code(value["class_path"])}
+    if isinstance(value, dict):
+        return {name: with_own_code(item) for name, item in value.items()}
+    if not isinstance(value, str) or "." not in value or value.startswith(("torch.", "torchmetrics.")):
+        return value
+    try:
+        return pkgutil.resolve_name(value)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"{value} cannot be imported ({error}). Correct it, or add its folder to PYTHONPATH."
+        ) from error
 
 
 def configure() -> TableCLI:

@@ -12,6 +12,7 @@ def problem(name, n_outputs):
     task = Task.named(name, n_outputs)
     outputs, weights = torch.randn(200, n_outputs).double(), torch.rand(200).double()
     y = torch.randint(task.n_classes, (200,)) if task.n_classes else torch.randn(200, n_outputs).double()
+    y = (y > 0).long() if name == "multilabel" else y
     return task, y, Outputs(outputs, task.encode(y, torch.float64), weights / weights.mean())
 
 
@@ -34,6 +35,19 @@ def test_classes_are_scored_as_by_scikit_learn(n_outputs):
     assert torch.equal(task.predict(outputs.y), y)
 
 
+def test_labels_are_scored_as_by_scikit_learn():
+    task, y, outputs = problem("multilabel", 3)
+    shares, weights = outputs.values.sigmoid(), outputs.weights
+    log_loss = np.mean([metrics.log_loss(y[:, j], shares[:, j], sample_weight=weights) for j in range(3)])
+    assert task.loss(outputs.values, y, weights) == pytest.approx(log_loss)
+    assert (task.row_losses(outputs.values, outputs.y) * weights).mean() == pytest.approx(log_loss)
+    assert 1 - task.score(outputs) == pytest.approx(metrics.hamming_loss(y, shares > 0.5, sample_weight=weights))
+    brier = metrics.mean_squared_error(y, shares, sample_weight=weights)
+    assert task.validation_losses(outputs, outputs) == pytest.approx((brier, brier))
+    assert torch.equal(task.predict(outputs.y), y)
+    torch.testing.assert_close(task.link(task.expected(outputs.values)), outputs.values)
+
+
 def test_the_validation_loss_of_classes_does_not_depend_on_the_scale_of_the_outputs():
     task, _, outputs = problem("classification", 3)
     small, large = (Outputs(scale * (outputs.values + outputs.y), outputs.y) for scale in (1, 4))
@@ -45,7 +59,7 @@ def test_the_validation_loss_of_classes_does_not_depend_on_the_scale_of_the_outp
     assert task.validation_losses(large, large) == pytest.approx((best, best))
 
 
-@pytest.mark.parametrize("name", ["regression", "classification"])
+@pytest.mark.parametrize("name", ["regression", "classification", "multilabel"])
 def test_a_newton_step_goes_down_the_gradient_of_the_loss(name):
     task, y, outputs = problem(name, 3)
     residuals, weights = task.newton_step(outputs.values, outputs.y)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from lightning import Trainer
 from samples import houses
+from scipy.special import huber
 
 from rbf_torch.tables import TableDataModule, TableModel, bundled_table
 from rbf_torch.training import RBFModule
@@ -118,6 +119,71 @@ def test_how_to_read_the_table_is_set_by_flags_or_a_config(train, settings):
     assert day.mean == pytest.approx((date(2020, 3, 1) - date(1970, 1, 1)).days + 0.5, abs=1e-6)
 
 
+CHOICES = """
+model:
+  loss: {class_path: torch.nn.HuberLoss, init_args: {delta: 0.5}}
+  optimizer: {class_path: torch.optim.SGD, init_args: {lr: 1e-2, momentum: 0.5}}
+  scheduler: {class_path: torch.optim.lr_scheduler.StepLR, init_args: {step_size: 1, gamma: 0.5}, interval: step}
+  metrics:
+    mae: MeanAbsoluteError
+    mse: {class_path: torchmetrics.MeanSquaredError, init_args: {squared: true}}
+"""
+OWN_CODE = """
+import torch, torchmetrics
+
+def cubed(outputs, y):
+    return (outputs - y).abs() ** 3
+
+class Descent(torch.optim.SGD): ...
+
+class Error(torchmetrics.MeanAbsoluteError): ...
+"""
+
+
+def scores_and_errors(module):
+    data = TableDataModule("train.csv", "price")
+    (scores,) = Trainer(accelerator="cpu", logger=False).validate(module, data, verbose=False)
+    return scores, (module(data.table.x.float())[:, 0] - data.table.y)[data.validation_rows].detach().abs().numpy()
+
+
+def test_a_config_chooses_the_loss_optimiser_scheduler_and_metrics_and_the_checkpoint_keeps_them(train):
+    Path("choices.yaml").write_text(CHOICES)
+    train("table.yaml", f"{TABLE} --config choices.yaml --trainer.max_epochs 1")
+    (saved,), (checkpoint,) = Path().glob("**/config.yaml"), Path().glob("**/*.ckpt")
+    train(saved.absolute(), f"--trainer.max_epochs 2 --ckpt_path {checkpoint}")
+    (checkpoint,) = Path().glob("**/epoch=1*.ckpt")
+    group = torch.load(checkpoint, weights_only=True)["optimizer_states"][0]["param_groups"][0]
+    assert (group["lr"], group["momentum"]) == pytest.approx((0.01 / 2**4, 0.5))
+    scores, errors = scores_and_errors(RBFModule.load_from_checkpoint(checkpoint, weights_only=True))
+    expected = {"val_loss": huber(0.5, errors).mean(), "val_mae": errors.mean(), "val_mse": (errors**2).mean()}
+    assert {name: scores[name] for name in expected} == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_config_names_code_of_ones_own(train, monkeypatch):
+    Path("own_code.py").write_text(OWN_CODE)
+    monkeypatch.syspath_prepend(".")
+    flags = "--model.loss own_code.cubed --model.optimizer own_code.Descent --model.metrics [own_code.Error]"
+    train("table.yaml", f"{TABLE} {flags} --trainer.max_epochs 5")
+    (saved,), (checkpoint,) = Path().glob("**/config.yaml"), Path().glob("**/*.ckpt")
+    assert "own_code.cubed" in saved.read_text()
+    module = RBFModule.load_from_checkpoint(checkpoint, weights_only=True, loss=None, metrics=None)
+    logged, (_, errors) = pd.read_csv(saved.with_name("metrics.csv")).max(), scores_and_errors(module)
+    assert (logged["val_loss"], logged["val_Error"]) == pytest.approx(((errors**3).mean(), errors.mean()), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"), [("balanced", "balanced"), ("[1,2.5,1]", [1, 2.5, 1]), ('{"1":2}', [1, 2, 1])]
+)
+def test_flags_choose_by_name_and_weigh_the_classes(train, flag, expected):
+    flags = f"--model.loss focal --model.optimizer adam --model.scheduler cosine --model.class_weight {flag}"
+    layer = "--model.projection 2 --model.widths full --model.rank 1 --model.gamma spacing --model.centers by_class"
+    train("cpu.yaml", f"--data.dataset iris --model.n_centers 6 --trainer.max_epochs 10 {flags} {layer}")
+    module = RBFModule.load_from_checkpoint(next(Path().glob("**/*.ckpt")), weights_only=True)
+    assert module._loss_choice.class_weights.given == expected
+    assert module.network.layer.axes.shape == (6, 1, 2)
+    assert TableModel.load("digits.rbf").evaluate(bundled_table("iris"))["accuracy"] > 0.8
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -125,6 +191,8 @@ def test_how_to_read_the_table_is_set_by_flags_or_a_config(train, settings):
         (f"{TABLE} --output train.csv", "overwrite"),
         (f"{TABLE} --ckpt_path train.csv", "not a checkpoint"),
         (f"{TABLE} --data.decimal ;", "decimal mark"),
+        (f"{TABLE} --model.loss hubber", "Did you mean 'huber'?"),
+        (f"{TABLE} --model.loss no_such_module.loss", "PYTHONPATH"),
     ],
 )
 def test_a_mistake_exits_2_and_names_its_cause(train, capsys, flags, message):

@@ -3,6 +3,7 @@
 from rbf_torch.data._batches import (
     BadBatch,
     Batch,
+    NamedInputs,
     is_batch,
     is_batches,
     parse_batch,
@@ -23,6 +24,7 @@ __all__ = [
     "Batch",
     "Blocks",
     "Mapped",
+    "NamedInputs",
     "Outputs",
     "Rows",
     "Sample",

@@ -1,12 +1,18 @@
-"""The one reading of what a caller hands over as a batch: x, (x,), (x, y) or (x, y, sample_weight)."""
+"""The one reading of what a caller hands over as a batch: x, (x,), (x, y), (x, y, sample_weight) or a dict."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from rbf_torch import checks
-from rbf_torch.errors import InputError
+from rbf_torch.errors import InputError, quoted
+
+# Under which a dict may hold each part. The first that it has is taken.
+_X_KEYS = ("x", "input", "inputs", "features", "image", "images")
+_Y_KEYS = ("y", "target", "targets", "label", "labels")
+_WEIGHT_KEYS = ("sample_weight", "sample_weights", "weight", "weights")
 
 
 class Batch(NamedTuple):
@@ -15,6 +21,16 @@ class Batch(NamedTuple):
     x: Any
     y: Any = None
     weights: Any = None
+
+
+@dataclass(frozen=True)
+class NamedInputs:
+    """An x of several tensors, which a backbone takes as keyword arguments. Its length is the number of rows."""
+
+    tensors: dict[str, Tensor]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.tensors.values())))
 
 
 class BadBatch(InputError):
@@ -26,10 +42,14 @@ def parse_batch(batch: Any, *, needs_y: bool = False) -> Batch:
 
     >>> parse_batch(("inputs", "targets"))
     Batch(x='inputs', y='targets', weights=None)
+    >>> parse_batch({"image": "inputs", "label": "targets", "id": 7})
+    Batch(x='inputs', y='targets', weights=None)
     """
+    if isinstance(batch, Mapping):
+        return _parse_dict(batch, needs_y)
     parts = batch if isinstance(batch, list | tuple) else [batch]
     if needs_y and len(parts) not in (2, 3):
-        raise BadBatch("Each batch must be a tuple (x, y) or (x, y, sample_weight).")
+        raise BadBatch("Each batch must be a tuple (x, y) or (x, y, sample_weight), or a dict with x and y.")
     if not 1 <= len(parts) <= 3:
         raise BadBatch(
             f"Each batch must be an array x, or a tuple (x,), (x, y) or (x, y, sample_weight), not {len(parts)} items."
@@ -37,16 +57,41 @@ def parse_batch(batch: Any, *, needs_y: bool = False) -> Batch:
     return Batch(*parts)
 
 
-def tensor_batch(batch: Any) -> tuple[Tensor, ...]:
-    """(x, y) or (x, y, sample_weight) as tensors with the same number of rows, of any shapes and dtypes."""
+def _parse_dict(batch: Mapping[Any, Any], needs_y: bool) -> Batch:
+    """Where no key says what x is, it is the one other array, or a dict of the several others."""
+    x, y, weights = (
+        next((batch[key] for key in keys if key in batch), None) for keys in (_X_KEYS, _Y_KEYS, _WEIGHT_KEYS)
+    )
+    if x is None:
+        others = {key: part for key, part in batch.items() if key not in _Y_KEYS + _WEIGHT_KEYS and _has_rows(part)}
+        x = next(iter(others.values())) if len(others) == 1 else others or None
+    if x is None or (needs_y and y is None):
+        name, keys = ("inputs", _X_KEYS) if x is None else ("targets", _Y_KEYS)
+        raise BadBatch(f"A batch has the keys {[*batch]}. Put its {name} under one of {quoted(keys)}.")
+    return Batch(x, y, weights)
+
+
+def tensor_batch(batch: Any, *, may_be_named: bool = False) -> tuple[Any, ...]:
+    """(x, y) or (x, y, sample_weight) as tensors with the same number of rows, of any shapes and dtypes.
+
+    With `may_be_named`, an x that is a dict becomes `NamedInputs`.
+    """
     x, y, weights = parse_batch(batch, needs_y=True)
-    parts = {"x": x, "y": y} if weights is None else {"x": x, "y": y, "sample_weight": weights}
-    if not all(getattr(part, "shape", ()) for part in parts.values()):
+    is_named = isinstance(x, Mapping)
+    if is_named and not may_be_named:
+        raise BadBatch(f"A batch has the inputs {[*x]}, and only one can be used here. Put that under 'x'.")
+    parts = [*(x.items() if is_named else [("x", x)]), ("y", y)]
+    parts += [] if weights is None else [("sample_weight", weights)]
+    if not all(_has_rows(part) for _, part in parts):
         raise BadBatch("Each batch must be a tuple of tensors or arrays, (x, y) or (x, y, sample_weight).")
-    tensors = tuple(checks.as_tensor(name, part) for name, part in parts.items())
+    tensors = tuple(checks.as_tensor(name, part) for name, part in parts)
     if len({len(tensor) for tensor in tensors}) > 1:
         raise BadBatch(f"A batch's tensors have {[len(tensor) for tensor in tensors]} rows. Give each the same number.")
-    return tensors
+    return (NamedInputs(dict(zip(x, tensors, strict=False))), *tensors[len(x) :]) if is_named else tensors
+
+
+def _has_rows(part: Any) -> bool:
+    return bool(getattr(part, "shape", ()))
 
 
 def is_batches(x: Any) -> bool:
@@ -58,8 +103,10 @@ def is_batches(x: Any) -> bool:
 
 
 def is_batch(item: Any) -> bool:
-    """Whether it is an array of several rows, or a tuple that starts with one."""
+    """Whether it is an array of several rows, or a tuple that starts with one, or a dict that holds one."""
     first = item[0] if isinstance(item, list | tuple) and item else item
+    if isinstance(first, Mapping):
+        return any(map(is_batch, first.values()))
     return len(getattr(first, "shape", ())) >= 2
 
 

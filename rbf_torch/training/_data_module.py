@@ -13,11 +13,11 @@ from rbf_torch.training._tensor_batches import TensorBatches
 
 
 class TensorDataModule(LightningDataModule):
-    """Training and validation batches from tensors, which are moved to the trainer's device once.
+    """Batches for training, validation and prediction from tensors, which are moved to the trainer's device once.
 
     Args:
         x: Rows of shape (N, ...).
-        y: Values of shape (N,) or (N, out), or class numbers from 0.
+        y: Values of shape (N,) or (N, out), class numbers from 0, or labels (N, out) of 0 and 1.
         sample_weight: (N,) weights of the rows' losses.
         batch_size: Rows in a batch, on each device. `Tuner.scale_batch_size` sets the attribute of this name.
         validation_share: The share of the rows that is held out at random. A row's copies go with it.
@@ -72,6 +72,10 @@ class TensorDataModule(LightningDataModule):
         # R² needs two rows, and each process needs a batch.
         enough = len(self.validation_rows) >= 2 * (self.trainer.world_size if self.trainer else 1)
         return self._batches(self.validation_rows, None) if enough else []
+
+    def predict_dataloader(self) -> TensorBatches:
+        """All the rows, in their order. Of W processes, each gets every W-th."""
+        return self._batches(torch.arange(len(self._tensors[0])), None)
 
     def _batches(self, rows: Tensor, seed: int | None) -> TensorBatches:
         trainer = self.trainer

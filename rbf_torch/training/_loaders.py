@@ -5,7 +5,7 @@ a list of batches for several loaders, or refused a rank with no rows, and relea
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -30,8 +30,9 @@ _UNSET_EPOCHS = (None, -1, 1000)  # Lightning puts 1000 where it is given no lim
 def pass_loaders_through(trainer: Trainer, training: Callable[[Any], Any] | None) -> None:
     """Have the trainer take its loaders from `training` and `for_scoring`, or with None stop that."""
     _intercept(trainer.fit_loop, training)
+    _intercept(trainer.predict_loop, training and _as_one_loader)
     for loop in (trainer.fit_loop.epoch_loop.val_loop, trainer.validate_loop, trainer.test_loop):
-        _intercept(loop, training and (lambda loader: for_scoring(loader, trainer)))
+        _intercept(loop, training and (lambda loader: for_scoring(_as_one_loader(loader), trainer)))
 
 
 def _intercept(loop: Any, replace: Callable[[Any], Any] | None) -> None:
@@ -60,8 +61,13 @@ class _Failure:
         raise self._error
 
 
-def for_training(loader: Any, trainer: Trainer, *, may_mix: bool, is_read_ahead: bool, seed: Callable[[], int]) -> Any:
-    """The loader if it is fit to train on as it is, and otherwise its batches counted, or its rows shuffled."""
+def for_training(
+    loader: Any, trainer: Trainer, *, may_mix: bool, keeps_dicts: bool, is_read_ahead: bool, seed: Callable[[], int]
+) -> Any:
+    """The loader if it is fit to train on as it is, and otherwise its batches counted, or its rows shuffled.
+
+    Shuffled rows come as tuples, so with `keeps_dicts` batches that are dicts are not shuffled.
+    """
     group = group_of(trainer)
     with distributed.together(group):
         if is_read_ahead:
@@ -81,23 +87,25 @@ def for_training(loader: Any, trainer: Trainer, *, may_mix: bool, is_read_ahead:
         loader._join(group)
         return loader
     if any(is_opaque) or (all(is_dealt) and len(set(lengths)) == 1):
-        return loader
+        return _as_one_loader(loader)
     if (
         survey := _surveyed(loader, trainer, may_be_endless=None in lengths and not _is_run_in_epochs(trainer))
     ) is None:
-        return loader
+        return _as_one_loader(loader)
 
-    n_rows, n_batches, is_sorted, is_regular = _of_ranks(
-        group, survey.n_rows, survey.n_batches, survey.is_sorted, survey.is_regular
+    n_rows, n_batches, is_sorted, is_regular, has_dicts = _of_ranks(
+        group, survey.n_rows, survey.n_batches, survey.is_sorted, survey.is_regular, survey.has_dicts
     )
-    if len(set(n_batches)) > 1 or sum(n_rows) == 0 or (any(is_sorted) and all(is_regular)):
+    stays_whole = keeps_dicts and any(has_dicts)
+    if len(set(n_batches)) > 1 or sum(n_rows) == 0 or (any(is_sorted) and all(is_regular) and not stays_whole):
         batches = StreamedBatches(loader, seed=seed())
         batches._join(group, survey)
         return batches
     if any(is_sorted):
+        obstacle = "your own code reads their dicts" if stays_whole else "they differ in shape or dtype"
         warn(
-            "The training rows are in some order, which harms training, and cannot be shuffled here as the batches "
-            "differ in shape or dtype. Shuffle them, or give them one form."
+            f"The training rows are in some order, which harms training, and the batches cannot be shuffled here as "
+            f"{obstacle}. Shuffle the rows{'' if stays_whole else ', or give them one form'}."
         )
     if group is None and survey.is_ready and lengths[0] is not None and not isinstance(loader, list | tuple):
         return loader
@@ -124,6 +132,22 @@ def for_scoring(loader: Any, trainer: Trainer) -> Any:
         return loader
     # Lightning communicates about a length, so either all ranks have one or none.
     return _OneBatch(lent) if lengths[lender] is None else TensorBatches(*lent)
+
+
+def _as_one_loader(loader: Any) -> Any:
+    """Lightning would take a list of batches for several loaders."""
+    return _Listed(loader) if _is_list_of_batches(loader) else loader
+
+
+class _Listed:
+    def __init__(self, batches: Sequence[Any]) -> None:
+        self._batches = batches
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._batches)
 
 
 class _OneBatch:
@@ -177,9 +201,14 @@ def _is_run_in_epochs(trainer: Trainer) -> bool:
 def _is_opaque(loader: Any) -> bool:
     """Several loaders, or one that reading ahead would disturb. A list of batches is one loader."""
     if isinstance(loader, list | tuple) and len(loader):
-        return not (isinstance(loader[0], list | tuple) and is_batch(loader[0]))
+        return not _is_list_of_batches(loader)
     is_one = isinstance(loader, Iterable) and not isinstance(loader, Mapping | CombinedLoader)
     return not is_one or isinstance(loader, Iterator) or hasattr(loader, "state_dict")
+
+
+def _is_list_of_batches(loader: Any) -> bool:
+    first = loader[0] if isinstance(loader, list | tuple) and len(loader) else None
+    return isinstance(first, list | tuple | Mapping) and is_batch(first)
 
 
 def _is_dealt_at_random(loader: Any, trainer: Trainer) -> bool:

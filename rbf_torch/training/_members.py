@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from rbf_torch import ops
-from rbf_torch.task import Task
+from rbf_torch.data import NamedInputs
+from rbf_torch.training._criterion import Criterion
 
 _PRIME = 2**31 - 1
 
@@ -17,16 +18,20 @@ def outputs_of_members(z: Tensor, weight: Tensor, n_members: int) -> Tensor:
         )
 
 
-def loss_of_members(task: Task, outputs: Tensor, x: Tensor, y: Tensor, weights: Tensor | None) -> Tensor:
+def loss_of_members(
+    criterion: Criterion, outputs: Tensor, x: Tensor | NamedInputs, y: Tensor, weights: Tensor | None
+) -> Tensor:
     """The members' mean loss, each on the rows outside its own fold."""
     n_members = len(outputs)
     is_seen = fold_of(x, n_members).to(outputs.device) != torch.arange(n_members, device=outputs.device)[:, None]
     shares = is_seen * (n_members / (n_members - 1)) * (1 if weights is None else weights)
-    return task.loss(outputs.flatten(0, 1), torch.cat([y] * n_members), shares.flatten())
+    return criterion(outputs.flatten(0, 1), torch.cat([y] * n_members), shares.flatten())
 
 
-def fold_of(x: Tensor, n_folds: int) -> Tensor:
+def fold_of(x: Tensor | NamedInputs, n_folds: int) -> Tensor:
     """(N,) from each row's own bits, since a batch does not say which rows it holds. Copies share a fold."""
+    if isinstance(x, NamedInputs):
+        x = torch.cat([part.reshape(len(x), -1).float() for part in x.tensors.values()], 1)
     bits = x.detach().reshape(len(x), -1).float().contiguous().view(torch.int32).long() % _PRIME
     places = torch.arange(1, bits.shape[1] + 1, device=x.device)
     mixed = (bits + 1_327_217_885 * places) % _PRIME

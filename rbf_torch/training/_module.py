@@ -1,46 +1,59 @@
 """The LightningModule: the steps of `loop`, from a Trainer's hooks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
 from lightning import LightningModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
-from torchmetrics import MetricCollection
+from torchmetrics import Metric, MetricCollection
 
 from rbf_torch import checks, distributed, ops
+from rbf_torch.data import NamedInputs
 from rbf_torch.errors import InputError, warn
 from rbf_torch.nn import ColumnWarp, Model, RBFNetwork
 from rbf_torch.task import Task
 from rbf_torch.training import loop
+from rbf_torch.training._choices import described, is_plain
+from rbf_torch.training._criterion import Criterion
 from rbf_torch.training._loaders import for_training, pass_loaders_through
-from rbf_torch.training._reading_ahead import count_rows, known_sizes, parsed, sample
-from rbf_torch.training._settings import Settings, architecture_of, new_network
+from rbf_torch.training._losses import LossChoice, takes_outputs_and_y
+from rbf_torch.training._optimization import Optimization
+from rbf_torch.training._reading_ahead import count_rows, known_sizes, parsed, parsed_input, sample
+from rbf_torch.training._scores import added_metrics, all_metrics, require_single_numbers, updated, warn_of_missing
+from rbf_torch.training._settings import Settings, architecture_of, new_network, resize
 from rbf_torch.training._trainer import (
     group_of,
+    has_own_batch_code,
     has_rate_finder,
     renew_copies,
     require_statistics_kept,
     steps_after,
 )
 
+_ROWS_TO_BALANCE = 2**18  # in which the classes are counted
+
 
 class RBFModule(LightningModule):
-    """Trains μ, γ and β together on batches (x, y) or (x, y, sample_weight). Standardise x, and y if it is values.
+    """Trains μ, γ and β together. Standardise x, and y if it is values.
 
+    A batch is (x, y), (x, y, sample_weight), or a dict with such keys.
     The centres are set from a sample of the training rows once, before the first step, and β starts at zero.
 
     Args:
         in_features: The width of the layer's input, after any backbone.
         out_features: The number of outputs or classes. One output can also tell two classes apart.
         n_centers: M, or "all" to make each training row a centre. By default 256, or as many as are given.
-        task: "regression" for squared error, or "classification" for cross-entropy of class numbers from 0.
-        centers: Where they start: "kmeans", "random" rows, or a tensor (M, d).
-        gamma: Where the widths start. None mixes them, from 1 / (sum of the columns' variances) upwards.
+        task: "regression" for values, "classification" for class numbers from 0, or "multilabel" for a 0 or 1 in
+            each output.
+        centers: Where they start: "kmeans", k-means "by_class", "random" rows, a "grid", or a tensor (M, d).
+        gamma: Where the widths start: a number or "spacing". None mixes them, from 1 / (sum of the columns'
+            variances) upwards.
         width_spread: Mixed widths lie evenly over this range of log γ.
-        widths, basis: As in `RBFLayer`. The basis must be a name.
-        projection: Learn a metric that all centres share.
+        widths, rank, basis: As in `RBFLayer`. The basis must be a name.
+        projection: Learn a metric that all centres share. A number maps to so many dimensions.
         normalize: Make each row's activations sum to 1.
         warp: The number of pieces in a learned `ColumnWarp` in front of the network, or 0 for none.
         backbone: A module in front of the network. Pass one of the same shape to `load_from_checkpoint`.
@@ -48,7 +61,7 @@ class RBFModule(LightningModule):
         learning_rate: The peak rate of the centres. Those of γ, β, the projection and the warp follow from it.
         backbone_learning_rate: The peak rate of the backbone.
         alpha: The λ of `fit_ridge`: it adds λ‖β‖² to the sum of the rows' losses.
-        weight_decay: AdamW's decay, of β alone.
+        weight_decay: The optimiser's decay, of β alone.
         input_noise: The standard deviation of noise on the layer's input, in training.
         dropout: The share of the centres that sit out each step.
         mix_batches: Read a source that does not shuffle itself once before training, to count it. If its rows are
@@ -57,6 +70,16 @@ class RBFModule(LightningModule):
         seed: For the start, the noise, the dropout and that shuffle. None draws one from torch's global generator.
         members: Train so many networks of `n_centers` each at once, each blind to its own fold of the rows. `network`
             is their mean, with all their centres. They share the bias, and any projection, warp and backbone.
+        loss: "mse", "mae" or "huber" for values, "cross_entropy", "focal" or "hinge" otherwise, or a function of
+            (outputs, y) that returns the mean loss or each row's. None is the first name.
+        optimizer: A name from `torch.optim`, a class, a `partial` of one, or a function of the parameters. None is
+            AdamW. A function, or one that states its `lr`, is used as it is, and not at `learning_rate`.
+        scheduler: "one_cycle", "cosine", "constant", "plateau", None, or a function of the optimiser. "auto" is one
+            cycle, or none for an optimiser that brings its own rate.
+        metrics: torchmetrics or their names, to log beside the task's own: one, a list, or a dict that names them.
+        class_weight: "balanced", or a weight for each class, in a list or a dict. With labels it weighs the ones.
+
+    Each of loss, optimizer, scheduler and a metric may also be {"class_path": ..., "init_args": {...}}, as in YAML.
 
     Attributes:
         network: The `RBFNetwork`.
@@ -79,11 +102,11 @@ class RBFModule(LightningModule):
         *,
         task: str = "regression",
         centers: str | Tensor = "kmeans",
-        gamma: float | None = None,
+        gamma: float | str | None = None,
         width_spread: float = 3.0,
         widths: str = "center_feature",
         basis: str = "gaussian",
-        projection: bool = True,
+        projection: bool | int = True,
         normalize: bool = False,
         warp: int = 0,
         backbone: nn.Module | None = None,
@@ -97,19 +120,30 @@ class RBFModule(LightningModule):
         mix_batches: bool = True,
         seed: int | None = None,
         members: int = 1,
+        rank: int | None = None,
+        loss: str | dict | Callable[..., Any] | None = None,
+        optimizer: str | dict | Callable[..., Any] | None = None,
+        scheduler: str | dict | Callable[..., Any] | None = "auto",
+        metrics: str | dict | list | Metric | MetricCollection | None = None,
+        class_weight: str | dict | Sequence[float] | Tensor | None = None,
     ) -> None:
         super().__init__()
         given = None if isinstance(centers, str) else checks.as_rows("centers", centers, in_features)
         if n_centers is None:
             n_centers = 256 if given is None else len(given)
         freeze = [freeze] if isinstance(freeze, str) else list(freeze)
-        self.save_hyperparameters(ignore=["backbone", *([] if given is None else ["centers"])])
+        choices = {"loss": loss, "optimizer": optimizer, "scheduler": scheduler}
+        choices |= {"metrics": metrics, "class_weight": class_weight}  # type: ignore[dict-item]
+        objects = [name for name, choice in choices.items() if not is_plain(choice)]
+        self.save_hyperparameters(ignore=["backbone", *objects, *([] if given is None else ["centers"])])
         # A numpy number, as from a grid of settings, would stop a checkpoint from loading with weights_only.
         self.hparams.update({name: value.item() for name, value in self.hparams.items() if hasattr(value, "item")})
         _check_settings(self.hparams, has_backbone=backbone is not None)
         settings = Settings.among(self.hparams)
 
         self._task = Task.named(task, out_features)
+        self._choose(loss, optimizer, scheduler, metrics, class_weight)
+        self.hparams.update({name: self._described(name, choices[name]) for name in objects})
         self._centers = centers if given is None else given.clone()
         self.backbone = backbone
         self.warp = ColumnWarp(in_features, warp) if warp else None
@@ -119,8 +153,6 @@ class RBFModule(LightningModule):
             self.network.layer.initialize(given, centers=given)
         self.register_buffer("initialized", torch.tensor(0.0))  # a float, which weight averaging can take
         self.register_load_state_dict_pre_hook(_fit_stored_weights)
-        self.validation_metrics = self._task.metrics().clone(prefix="val_")
-        self.test_metrics = self._task.metrics().clone(prefix="test_")
         self._stored_data_states: dict[str, Any] = {}
 
     @classmethod
@@ -134,9 +166,18 @@ class RBFModule(LightningModule):
         module.initialized.fill_(1)
         return module
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Values, or logits, of shape (N, out_features)."""
+    def forward(self, x: Tensor | Mapping[str, Tensor] | NamedInputs) -> Tensor:
+        """Values, or logits, of shape (N, out_features). The tensors of a dict go to the backbone by their names."""
+        x = NamedInputs(dict(x)) if isinstance(x, Mapping) else x
         return self.network(loop.layer_input(x, self.network, self.warp, self.backbone))
+
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """The mean loss, or each row's, before any weights. Override it to train, validate and test on another.
+
+        Values, labels and a single logit have the shape and dtype of y. Class numbers y (N,) go with logits (N, out).
+        """
+        # A module that a subclass assigns to `self.loss` is hidden by this method.
+        return dict(self.named_children()).get("loss", self._loss_choice)(outputs, y)
 
     def initialize(self, features: Tensor, y: Tensor) -> None:
         """Set the starting model from rows, after any backbone. Training calls this if you have not."""
@@ -152,6 +193,8 @@ class RBFModule(LightningModule):
         if stage != "fit":
             return
         self._awaits_rate_finder = has_rate_finder(self.trainer)
+        if (class_weights := self._loss_choice.class_weights) is not None:
+            class_weights.forget_balance()  # which a resumed checkpoint brings back
         # The parameters must have their size before the optimiser and DDP take hold of them.
         if self.hparams["n_centers"] == "all" and not self.initialized:
             self.trainer.fit_loop.setup_data()
@@ -160,14 +203,13 @@ class RBFModule(LightningModule):
             renew_copies(self)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        # Lightning cannot clip for a fused optimiser in mixed precision.
-        optimizer = self._new_descent().optimizer(fused=not self.trainer.gradient_clip_val)
-        schedule = loop.OneCycle(optimizer, self.trainer.estimated_stepping_batches)  # which loads the batches
+        n_steps = self.trainer.estimated_stepping_batches  # which loads the batches
+        configuration = self._optimization.configure(self._new_descent(), self.trainer, n_steps)
         # No earlier hook has the device and a resumed checkpoint, and callbacks may copy the weights in any later one.
         # A run with no last epoch loads its batches later, and starts in `on_train_start`.
         if self.trainer.train_dataloader is not None:
             self._start(self._new_descent())
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        return configuration
 
     def on_train_start(self) -> None:
         trainer = self.trainer
@@ -175,13 +217,14 @@ class RBFModule(LightningModule):
             require_statistics_kept(trainer, self.backbone)
             self.backbone.eval()  # or its batch norms would go on learning
         self._descent = descent = self._new_descent()
-        descent.may_diverge = self._awaits_rate_finder and not has_rate_finder(trainer)
+        descent.record.may_diverge = self._awaits_rate_finder and not has_rate_finder(trainer)
         self._start(descent)
-        self._refit_schedule(descent, trainer.num_training_batches)
+        self._optimization.refit(descent, trainer)
+        self._warn_of_low_rate(descent)
         n_rows = count_rows(trainer) if self.hparams["alpha"] else 1
         descent.begin(n_rows, ops.seeded(self._seed(), self.global_rank, self.global_step, device=self.device))
 
-    def training_step(self, batch: Sequence[Tensor]) -> Tensor:
+    def training_step(self, batch: Any) -> Tensor:
         return self._current_descent().loss(self.global_step, *parsed(batch))
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
@@ -191,9 +234,8 @@ class RBFModule(LightningModule):
         descent = self._current_descent()
         descent.require_finite(self.global_step)
         # Once an epoch, because logging each step costs a third as much as the step.
-        if descent.losses and not self.trainer.barebones:
-            self.log("train_loss", sum(descent.losses) / len(descent.losses), prog_bar=True, sync_dist=True)
-        descent.losses.clear()
+        if (mean := descent.record.take_mean()) is not None and not self.trainer.barebones:
+            self.log("train_loss", mean, prog_bar=True, sync_dist=True)
 
     def teardown(self, stage: str) -> None:
         self._descent = None
@@ -207,27 +249,69 @@ class RBFModule(LightningModule):
         self._stored_data_states = {name: state for name, state in checkpoint.items() if name.endswith("DataModule")}
 
     def on_validation_start(self) -> None:
+        if self._descent is not None:
+            self._descent.record.read()  # or a run that diverged would be scored, and perhaps stopped in silence
+            self._warn_of_other_loss(self._descent)
+        warn_of_missing(self._added_metrics.values())
         # Sums that `Trainer.validate` left are inference tensors, which the validation inside `fit` cannot add to.
         self.validation_metrics.reset()
 
     def on_test_start(self) -> None:
+        warn_of_missing(self._added_metrics.values())
         self.test_metrics.reset()
 
-    def validation_step(self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self._score(batch, "val_loss", self.validation_metrics, dataloader_idx)
 
-    def test_step(self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+    def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self._score(batch, "test_loss", self.test_metrics, dataloader_idx)
 
-    def predict_step(self, batch: Tensor | Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
-        return self(batch if isinstance(batch, Tensor) else batch[0])
+    def on_validation_epoch_end(self) -> None:
+        require_single_numbers(self.validation_metrics, self._added_metrics)
+
+    def on_test_epoch_end(self) -> None:
+        require_single_numbers(self.test_metrics, self._added_metrics)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        return self(parsed_input(batch))
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_descent": None}  # which belongs to one fit
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_optimization" not in state:  # as earlier releases pickled it
+            self._choose(None, None, "auto", None, None)
+
+    def _choose(self, loss: Any, optimizer: Any, scheduler: Any, metrics: Any, class_weight: Any) -> None:
+        task = self._task
+        self._loss_choice = LossChoice(task, loss, class_weight)
+        self._optimization = Optimization(optimizer, scheduler)
+        self._added_metrics = added_metrics(task, metrics)
+        self.validation_metrics = all_metrics(task, self._added_metrics, "val_")
+        self.test_metrics = all_metrics(task, self._added_metrics, "test_")
+
+    def _described(self, name: str, choice: Any) -> Any:
+        """As a checkpoint that loads with weights_only can hold it."""
+        if name == "metrics":
+            return {key: described(name, metric) for key, metric in self._added_metrics.items()}
+        if name == "class_weight":
+            return getattr(self._loss_choice.class_weights, "given", None)
+        return described(name, choice)
+
+    def _new_criterion(self) -> Criterion:
+        own = dict(self.named_children()).get("loss", self.loss)
+        if getattr(own, "__func__", None) is RBFModule.loss:
+            return self._loss_choice.criterion()
+        if takes_outputs_and_y(own):
+            return self._loss_choice.criterion(own)
+        if is_overridden("training_step", self, RBFModule):  # which may mean something else by the name
+            return self._loss_choice.criterion()
+        raise InputError("A subclass's loss must take (outputs, y). The module applies any weights itself.")
+
     def _new_descent(self) -> loop.Descent:
         model = Model(self.network, self._task, warp=self.warp)
-        return loop.Descent(model, Settings.among(self.hparams), self.backbone)
+        return loop.Descent(model, Settings.among(self.hparams), self.backbone, self._new_criterion())
 
     def _current_descent(self) -> loop.Descent:
         if self._descent is None:  # a subclass may have replaced the hook that makes it
@@ -235,9 +319,13 @@ class RBFModule(LightningModule):
         return self._descent
 
     def _training_batches(self, loader: Any) -> Any:
-        is_read_ahead = not self.initialized or self.hparams["alpha"] > 0
+        is_balanced = getattr(self._loss_choice.class_weights, "is_balanced", False)
+        is_read_ahead = not self.initialized or self.hparams["alpha"] > 0 or is_balanced
         may_mix = self.hparams.get("mix_batches", True)  # a module that was pickled whole may lack it
-        return for_training(loader, self.trainer, may_mix=may_mix, is_read_ahead=is_read_ahead, seed=self._seed)
+        keeps_dicts = has_own_batch_code(self.trainer, RBFModule)
+        return for_training(
+            loader, self.trainer, may_mix=may_mix, keeps_dicts=keeps_dicts, is_read_ahead=is_read_ahead, seed=self._seed
+        )
 
     def _start(self, descent: loop.Descent) -> None:
         group, (batch_size, n_rows) = group_of(self.trainer), known_sizes(self.trainer)
@@ -248,44 +336,39 @@ class RBFModule(LightningModule):
             for tensor in self.state_dict().values():
                 tensor.copy_(distributed.broadcast(tensor, group))
             renew_copies(self)
+        if (class_weights := self._loss_choice.class_weights) is not None and class_weights.awaits_balance:
+            class_weights.balance(sample(self.trainer, _ROWS_TO_BALANCE), group)
+            renew_copies(self)
 
-    def _refit_schedule(self, descent: loop.Descent, n_batches: float) -> None:
-        """A resumed optimiser has the checkpoint's rates, a tuner changes the rate or the batches after the schedule
-        is made, and a trainer's second `fit` has only the steps that its first left."""
-        trainer, n_steps = self.trainer, steps_after(self.trainer, n_batches)
-        for schedule in (config.scheduler for config in trainer.lr_scheduler_configs):
-            if isinstance(schedule, loop.OneCycle):
-                n_left = steps_after(trainer, n_batches, trainer.current_epoch, trainer.global_step)
-                is_first_fit = schedule.last_epoch == trainer.global_step
-                schedule.refit(n_steps if is_first_fit else schedule.last_epoch + n_left, descent.rates())
+    def _warn_of_other_loss(self, descent: loop.Descent) -> None:
+        is_passed_by = self.global_step and descent.record.is_unused and descent.criterion.function is None
+        if is_passed_by and not is_overridden("validation_step", self, RBFModule):
+            warn(
+                "training_step is your own, but val_loss and test_loss are still the task's default loss. "
+                "To log yours, pass it as loss=, or override the method loss(outputs, y)."
+            )
+
+    def _warn_of_low_rate(self, descent: loop.Descent) -> None:
+        n_steps = steps_after(self.trainer, self.trainer.num_training_batches)
         # `lr_find` takes the steepest fall of the loss for each unit of rate, which at tiny rates is noise.
         rate, given = self.hparams["learning_rate"], self.hparams_initial["learning_rate"]
-        if rate < given and rate * n_steps < 1 and not (descent.may_diverge or self.network.head.weight.any()):
+        if rate < given and rate * n_steps < 1 and not (descent.record.may_diverge or self.network.head.weight.any()):
             warn(
                 f"learning_rate was lowered from {given:g} to {rate:.2g}, which is too little to train in {n_steps:,} "
                 "steps. If Tuner.lr_find chose it, pass min_lr=0.01 to that, or update_attr=False."
             )
 
     def _resize(self, n_centers: int) -> None:
-        """The layer and the head stay the same objects, since a callback may hold them."""
-        layer, head = self.network.layer, self.network.head
-        if n_centers == layer.n_centers:
-            return
-        new = new_network(Settings.among(self.hparams), n_centers, layer.dtype, layer.device)
-        layer.mu = new.layer.mu.requires_grad_(layer.mu.requires_grad)
-        layer.log_gamma = new.layer.log_gamma.requires_grad_(layer.log_gamma.requires_grad)
-        head.weight = new.head.weight.requires_grad_(head.weight.requires_grad)
-        layer.n_centers = head.in_features = n_centers
+        resize(self.network, Settings.among(self.hparams), n_centers)
 
-    def _score(self, batch: Sequence[Tensor], name: str, metrics: MetricCollection, loader: int) -> None:
+    def _score(self, batch: Any, name: str, metrics: MetricCollection, loader: int) -> None:
         if loader:
             raise InputError("The module has one set of metrics. Join the loaders, or score each in a call of its own.")
-        x, y, *weights = parsed(batch)
-        self._task.require_targets(y)
+        (x, y, *weights), criterion = parsed(batch), self._new_criterion()
+        criterion.require_targets(y)
         outputs = self(x)
-        metrics.update(*self._task.for_metrics(outputs, y))
-        self.log(name, self._task.loss(outputs, y, *weights), batch_size=len(x), sync_dist=True)
-        self.log_dict(metrics, batch_size=len(x), prog_bar=True)
+        self.log(name, criterion(outputs, y, *weights), batch_size=len(x), sync_dist=True)
+        self.log_dict(updated(metrics, self._added_metrics, self._task, outputs, y), batch_size=len(x), prog_bar=True)
 
     def _seed(self) -> int:
         return int(torch.randint(2**62, ())) if self.hparams["seed"] is None else self.hparams["seed"]
@@ -305,7 +388,9 @@ def _fit_stored_weights(module: RBFModule, state: dict[str, Tensor], prefix: str
 def _check_settings(settings: Mapping[str, Any], *, has_backbone: bool) -> None:
     if callable(settings["basis"]):
         raise InputError("A checkpoint cannot hold your own basis function. Name a basis, or train in your own loop.")
-    checks.require_choice("centers", settings.get("centers", "kmeans"), ["kmeans", "random"])
+    checks.require_choice("centers", settings.get("centers", "kmeans"), ["kmeans", "by_class", "random", "grid"])
+    if settings.get("centers") == "by_class" and settings["task"] != "classification":
+        raise InputError("centers='by_class' needs task='classification'. Otherwise use 'kmeans'.")
     if settings["n_centers"] != "all":
         checks.require_count("n_centers, unless it is 'all',", settings["n_centers"])
     if settings["members"] != 1 and (

@@ -2,15 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lightning import Trainer
 from lightning.fabric.utilities.data import sized_len
 from torch.utils.data import DataLoader
 
-from rbf_torch import distributed
-from rbf_torch.data import BadBatch, require_rereadable, tensor_batch
+from rbf_torch import checks, distributed
+from rbf_torch.data import BadBatch, parse_batch, require_rereadable, tensor_batch
 from rbf_torch.errors import InputError
 from rbf_torch.training._streamed import CountedBatches, StreamedBatches
 from rbf_torch.training._survey import Tensors
@@ -20,10 +20,12 @@ from rbf_torch.training._trainer import group_of
 _WHY = "The training batches are read once before training"
 
 
-def parsed(batch: Any) -> Tensors:
+def parsed(batch: Any) -> tuple[Any, ...]:
     try:
-        tensors = tensor_batch(batch)
+        tensors = tensor_batch(batch, may_be_named=True)
     except BadBatch as error:
+        if isinstance(batch, Mapping):
+            raise
         raise InputError(
             f"{error} Lightning may take a list for several loaders, "
             "so wrap a list of batches in DataLoader(batches, batch_size=None)."
@@ -31,6 +33,14 @@ def parsed(batch: Any) -> Tensors:
     if len(tensors) == 3 and tensors[2].ndim != 1:
         raise InputError(f"sample_weight must have shape (rows,), not {tuple(tensors[2].shape)}. Flatten it.")
     return tensors
+
+
+def parsed_input(batch: Any) -> Any:
+    """The x of a batch that needs no y. Any further items of a tuple, such as the rows' names, are passed over."""
+    x = parse_batch(batch[:1] if isinstance(batch, list | tuple) else batch).x
+    if isinstance(x, Mapping):
+        return {name: checks.as_tensor(name, part) for name, part in x.items()}
+    return checks.as_tensor("x", x) if hasattr(x, "shape") else x
 
 
 def sample(trainer: Trainer, n_rows: int) -> Iterator[Tensors]:

@@ -1,6 +1,7 @@
 """The settings of gradient descent, the network that they describe, and the memory that it needs."""
 
 import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -14,6 +15,7 @@ from rbf_torch.errors import InputError
 from rbf_torch.nn import RBFLayer, RBFNetwork, basis_of
 
 _PARTS = ("mu", "gamma", "projection", "beta", "warp", "backbone")
+_LAYER_OPTIONS = ("gamma", "widths", "rank", "basis", "projection", "normalize")
 _SMALLEST_BATCH = 32  # that is worth advising
 
 
@@ -23,11 +25,11 @@ class Settings:
 
     in_features: int
     out_features: int
-    gamma: float | None = None
+    gamma: float | str | None = None
     width_spread: float = 3.0
     widths: str = "center_feature"
     basis: str = "gaussian"
-    projection: bool = True
+    projection: bool | int = True
     normalize: bool = False
     freeze: Sequence[str] = ()
     learning_rate: float = 0.03
@@ -37,6 +39,7 @@ class Settings:
     input_noise: float = 0.0
     dropout: float = 0.0
     members: int = 1
+    rank: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("in_features", "out_features", "members"):
@@ -61,8 +64,10 @@ def architecture_of(network: RBFNetwork) -> dict[str, Any]:
             "RBFModule trains one RBFLayer with a named basis, under a head with a bias. "
             "Train this network in a loop of your own, or fit a single one, with --centers N."
         )
-    layout = {name: getattr(layer, name) for name in ("in_features", "widths", "basis", "normalize")}
-    return layout | {"out_features": network.head.out_features, "projection": layer.projection is not None}
+    layout = {name: getattr(layer, name) for name in ("in_features", "widths", "rank", "basis", "normalize")}
+    size = 0 if layer.projection is None else len(layer.projection)
+    projection = size > 0 if size in (0, layer.in_features) else size
+    return layout | {"out_features": network.head.out_features, "projection": projection}
 
 
 def new_network(
@@ -71,12 +76,25 @@ def new_network(
     """With a head of zeros. Its centres and widths have yet to be set from data."""
     dtype, device = dtype or torch.get_default_dtype(), torch.device(device)
     _require_room_to_build(settings, n_centers, dtype, device)
-    options = {name: getattr(settings, name) for name in ("gamma", "widths", "basis", "projection", "normalize")}
+    options = {name: getattr(settings, name) for name in _LAYER_OPTIONS}
     layer = RBFLayer(settings.in_features, n_centers, **options, device=device, dtype=dtype)
     network = RBFNetwork(layer, settings.out_features)
     for parameter in network.head.parameters():
         nn.init.zeros_(parameter)
     return network
+
+
+def resize(network: RBFNetwork, settings: Settings, n_centers: int) -> None:
+    """Give the network so many new centres. Its layer and head stay the same objects, as a callback may hold them."""
+    layer = network.layer
+    if n_centers == layer.n_centers:
+        return
+    new = new_network(settings, n_centers, layer.dtype, layer.device)
+    for ours, theirs in ((layer, new.layer), (network.head, new.head)):
+        for name, parameter in theirs.named_parameters():
+            if parameter.shape != (old := getattr(ours, name)).shape:
+                setattr(ours, name, parameter.requires_grad_(old.requires_grad))
+    layer.n_centers = network.head.in_features = n_centers
 
 
 def require_room_to_start(settings: Settings, layer: RBFLayer, n_rows: int) -> None:
@@ -122,12 +140,23 @@ def _require_room_to_build(settings: Settings, n_centers: int, dtype: torch.dtyp
 
 def _parameter_counts(settings: Settings, n_centers: int) -> dict[str, int]:
     width = settings.in_features
+    n_dimensions, n_axes = _dimensions_and_axes(settings)
     return {
         "mu": n_centers * width,
-        "gamma": n_centers * width if settings.widths == "center_feature" else 0,
-        "projection": width**2 if settings.projection else 0,
+        "gamma": n_centers * n_dimensions * (1 + n_axes) if settings.widths in ("center_feature", "full") else 0,
+        "projection": n_dimensions * width if settings.projection else 0,
         "beta": n_centers * settings.out_features,
     }
+
+
+def _dimensions_and_axes(settings: Settings) -> tuple[int, int]:
+    """Those of a unit. A value that is no number counts as none here, and the layer refuses it."""
+
+    def size(given: Any) -> int:
+        return int(given) if isinstance(given, numbers.Integral) and not isinstance(given, bool) else 0
+
+    n_dimensions = size(settings.projection) or settings.in_features
+    return n_dimensions, (size(settings.rank) or n_dimensions) if settings.widths == "full" else 0
 
 
 def _step_bytes(settings: Settings, n_centers: int, batch_size: int, dtype: torch.dtype) -> int:
@@ -140,7 +169,11 @@ def _step_bytes(settings: Settings, n_centers: int, batch_size: int, dtype: torc
         of_activation = 8 * (9 if settings.basis.startswith("matern") else 5)
     else:
         of_activation = 4 * size
-    return size * (3 * n_trained + 4 * counts["mu"]) + batch_size * n_centers * of_activation
+    n_dimensions, n_axes = _dimensions_and_axes(settings)
+    # A whole ellipsoid lifts each row to its d² products. Fewer axes are each as large as the activations.
+    of_axes = 2 * n_axes * (n_dimensions if n_axes == n_dimensions else n_centers) + 2 * n_centers * bool(n_axes)
+    of_row = n_centers * of_activation + size * of_axes
+    return size * (3 * n_trained + 4 * (counts["mu"] + n_centers * n_axes * n_dimensions)) + batch_size * of_row
 
 
 def _subject(settings: Settings, n_centers: int) -> str:

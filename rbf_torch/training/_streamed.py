@@ -7,7 +7,7 @@ import itertools
 import math
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, distributed, ops
-from rbf_torch.data import require_rereadable, require_same_pass
+from rbf_torch.data import require_rereadable, require_same_pass, tensor_batch
 from rbf_torch.errors import InputError
 from rbf_torch.training._epochs import EpochSampler
 from rbf_torch.training._survey import Layout, Survey, Tensors, layout_of, tensor_batches
@@ -43,8 +43,8 @@ class StreamedBatches(EpochSampler):
     in larger batches, and weights make each row count the same.
 
     Args:
-        source: Batches (x, y) or (x, y, sample_weight) of tensors or arrays, in any order. It is read once to
-            count them, and once in each epoch.
+        source: Batches (x, y) or (x, y, sample_weight) of tensors or arrays, or dicts of them, in any order. It is
+            read once to count them, and once in each epoch.
         batch_size: About the most rows in a batch, as a mean over the ranks. None keeps the number of batches.
         seed: Fixes the shuffles.
         buffer_bytes: The rows held at a time. The peak is about four times this. Fewer rows need no file.
@@ -168,11 +168,12 @@ class CountedBatches:
     def __len__(self) -> int:
         return self._n_batches
 
-    def __iter__(self) -> Iterator[Tensors]:
+    def __iter__(self) -> Iterator[Any]:
         seen = 0
-        for batch in tensor_batches(self._source):
-            seen += 1
-            yield batch
+        for given in self._source:
+            if len((batch := tensor_batch(given))[0]):
+                seen += 1
+                yield given if isinstance(given, Mapping) else batch  # whose other keys a callback may read
         # A shorter epoch harms only other ranks, which would wait for the missing steps.
         if seen < (1 if self._is_alone else self._n_batches):
             raise InputError(
@@ -184,7 +185,7 @@ class CountedBatches:
         """Batches from all along this rank's source, for about so many rows of all ranks."""
         n_wanted = min(math.ceil(len(self) * n_rows / self.n_rows), len(self))
         wanted = {len(self) * (2 * index + 1) // (2 * n_wanted) for index in range(n_wanted)}
-        return (batch for index, batch in enumerate(self) if index in wanted)
+        return (tensor_batch(batch) for index, batch in enumerate(self) if index in wanted)
 
 
 def _as_bytes(batch: Tensors) -> Tensor:

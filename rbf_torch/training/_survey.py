@@ -1,13 +1,13 @@
 """One pass over a source of training batches: how long it is, and whether its rows are in some order."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from rbf_torch.data import tensor_batch
+from rbf_torch.data import parse_batch, tensor_batch
 
 Tensors = tuple[Tensor, ...]  # x, y and perhaps weights
 Layout = tuple[tuple[torch.dtype, tuple[int, ...]], ...]  # of one row, in each of a batch's tensors
@@ -32,6 +32,7 @@ class Survey:
         first: A copy of some rows of the first batch, on the CPU.
         is_regular: All rows have the layout of those, so rows of different batches can be mixed.
         is_ready: All batches came as tensors, and had rows.
+        has_dicts: Some batch was a dict.
     """
 
     def __init__(self, source: Iterable[Any]) -> None:
@@ -40,7 +41,7 @@ class Survey:
         self._x, self._y = _SerialCorrelation(), _SerialCorrelation()
         self.first: Tensors | None = None
         self.n_rows = self.n_batches = self.n_bytes = 0
-        self.has_ended, self.is_regular, self.is_ready = False, True, True
+        self.has_ended, self.is_regular, self.is_ready, self.has_dicts = False, True, True, False
 
     @property
     def is_sorted(self) -> bool:
@@ -62,7 +63,9 @@ class Survey:
 
     def _add(self, given: Any) -> None:
         batch = tensor_batch(given)
-        self.is_ready &= len(batch[0]) > 0 and all(isinstance(part, Tensor) for part in given)
+        parts = parse_batch(given)[: len(batch)] if isinstance(given, Mapping) else given
+        self.is_ready &= len(batch[0]) > 0 and all(isinstance(part, Tensor) for part in parts)
+        self.has_dicts |= isinstance(given, Mapping)
         if len(batch[0]) == 0:
             return
         self.first = self.first or tuple(tensor[:64].detach().to("cpu", copy=True) for tensor in batch)

@@ -69,7 +69,8 @@ class TensorBatches(EpochSampler):
     def _one_pass(self, generator: torch.Generator | None) -> Iterator[tuple[Tensor, ...]]:
         device = self._tensors[0].device
         order = torch.arange(self.n_rows) if generator is None else torch.randperm(self.n_rows, generator=generator)
-        order = order[self._rank :: self._world_size].contiguous().to(device)
+        # A blocking copy would wait for all the steps that the GPU has queued.
+        order = order[self._rank :: self._world_size].contiguous().to(device, non_blocking=device.type == "cuda")
         bounds = [len(order) * index // self._batches_in_pass for index in range(self._batches_in_pass + 1)]
         for start, stop in itertools.pairwise(bounds):
             rows = order[start:stop]

@@ -5,6 +5,7 @@ import math
 import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import LearningRateFinder, ModelPruning, StochasticWeightAveraging, WeightAveraging
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import nn
 
 from rbf_torch import distributed
@@ -26,6 +27,14 @@ def steps_after(trainer: Trainer, n_batches: float, n_epochs_done: int = 0, n_st
 def has_rate_finder(trainer: Trainer) -> bool:
     """`Tuner.lr_find` adds this callback, which sets all callbacks aside for as long as its trial runs."""
     return any(isinstance(callback, LearningRateFinder) for callback in trainer.callbacks)  # type: ignore[attr-defined]
+
+
+def has_own_batch_code(trainer: Trainer, base: type[LightningModule]) -> bool:
+    """Whether a subclass of `base`, or the data module, reads the training batches itself."""
+    hooks = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+    module, data = trainer.lightning_module, trainer.datamodule  # type: ignore[attr-defined]
+    in_module = (is_overridden(hook, module, base) for hook in (*hooks, "training_step", "on_train_batch_start"))
+    return any(in_module) or any(is_overridden(hook, data) for hook in hooks)
 
 
 def renew_copies(module: LightningModule) -> None:

@@ -10,7 +10,6 @@ True
 """
 
 import copy
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -20,14 +19,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import prune
 from torch.optim import AdamW, Optimizer
-from torch.optim.lr_scheduler import LambdaLR
 
 from rbf_torch import checks, distributed, ops
-from rbf_torch.data import sample_size
+from rbf_torch.data import NamedInputs, sample_size
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import Model, RBFLayer, RBFNetwork
+from rbf_torch.training._criterion import Criterion
+from rbf_torch.training._loss_record import LossRecord
 from rbf_torch.training._members import loss_of_members, outputs_of_members
+from rbf_torch.training._schedules import OneCycle
 from rbf_torch.training._settings import (
     Settings,
     architecture_of,
@@ -39,8 +40,8 @@ from rbf_torch.training._tensor_batches import TensorBatches, first_batches
 
 __all__ = ["Descent", "OneCycle", "Settings", "TensorBatches", "new_network", "train", "trainable_copy"]
 
-_WARM_UP_SHARE, _FIRST_SHARE = 0.3, 0.04  # of the steps, and of the peak rate
-_DIVERGED = 100  # times the loss of a head that is all zeros
+# A centre's gradient shrinks by orders of magnitude as the fit closes in, and Adam must follow that.
+BETAS = (0.9, 0.95)
 
 
 def train(
@@ -98,25 +99,30 @@ class Descent:
     """The start, the optimiser and the loss of one run, on a model behind an optional backbone.
 
     Attributes:
-        losses: Those of the steps since the list was last cleared, without the penalty.
-        may_diverge: Lets a search for the learning rate go too far.
+        criterion: The loss, which by default is the task's.
+        record: The steps' losses, without the penalty.
     """
 
-    def __init__(self, model: Model, settings: Settings, backbone: nn.Module | None = None) -> None:
+    def __init__(
+        self, model: Model, settings: Settings, backbone: nn.Module | None = None, criterion: Criterion | None = None
+    ) -> None:
         self.model, self.settings, self.backbone = model, settings, backbone
         self.layer: RBFLayer = model.network.layer
         self.head = model.network.head
-        self.losses: list[float] = []
-        self.may_diverge = False
+        self.criterion = criterion or Criterion(model.task)
+        rate = settings.learning_rate
+        fix = f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.03):g} for instance"
+        if backbone is not None:
+            fix += f", or lower the backbone's from {settings.backbone_learning_rate:g}"
+        self.record = LossRecord(partial(_loss_at_zero, self.criterion, self.head), fix)
         self._penalty, self._largest_batch = 0.0, 0
         self._generator: torch.Generator | None = None
 
     def freeze(self) -> None:
-        layer = self.layer
-        parts = {"mu": layer.mu, "gamma": layer.log_gamma, "projection": layer.projection, "beta": self.head}
-        for name, part in (*parts.items(), ("warp", self.model.warp), ("backbone", self.backbone)):
-            if name in self.settings.freeze and part is not None:
-                part.requires_grad_(False)
+        for name, parameters in self._parts().items():
+            if name in self.settings.freeze:
+                for parameter in parameters + (_named(self.head, "bias") if name == "beta" else []):
+                    parameter.requires_grad_(False)
 
     @property
     def sample_size(self) -> int:
@@ -124,7 +130,7 @@ class Descent:
 
     @torch.no_grad()
     def starting_rows(
-        self, batches: Iterable[tuple[Tensor, ...]], group: distributed.Group = None
+        self, batches: Iterable[tuple[Any, ...]], group: distributed.Group = None
     ) -> tuple[Tensor, Tensor]:
         """The x after any backbone, and the y, of all ranks' batches, on the CPU."""
         backbone = copy.deepcopy(self.backbone)  # it sees them as training will, and the real one keeps its statistics
@@ -135,7 +141,8 @@ class Descent:
             for x, y, *weights in batches:
                 if weights:
                     checks.as_weights(weights[0], (len(x),), first_row=n_rows)
-                x = x if backbone is None else backbone(_as_input(x, self.layer))
+                if backbone is not None or isinstance(x, NamedInputs):
+                    x = layer_input(x, self.model.network, None, backbone)
                 parts.append((x.to("cpu", copy=True), y.to("cpu", copy=True)))
                 n_rows += len(x)
         parts = [part for of_rank in distributed.gathered(parts, group) for part in of_rank]
@@ -145,66 +152,65 @@ class Descent:
 
     @torch.no_grad()
     def start(self, x: Tensor, y: Tensor, centers: str | Tensor, seed: int) -> None:
-        """Set the warp, the centres and the widths from rows. `centers` is "kmeans", "random", "all" or (M, d)."""
+        """Set the warp, the centres and the widths from rows. `centers` is "all", "by_class", or as a layer takes."""
         model, settings, layer = self.model, self.settings, self.layer
         x = checks.as_rows("x", x, layer.in_features)
-        model.task.require_targets(y)
+        self.criterion.require_targets(y)
         if model.warp is not None:
             model.warp.initialize(x)
         x, generator = _as_input(model.warped(x), layer), ops.seeded(seed)
-        is_all = isinstance(centers, str) and centers == "all"
-        layer.initialize(x, centers=x[: layer.n_centers] if is_all else centers, generator=generator)
+        if isinstance(centers, str) and centers == "by_class":
+            layer.initialize(x, labels=checks.as_class_numbers(y, settings.out_features), generator=generator)
+        else:
+            is_all = isinstance(centers, str) and centers == "all"
+            layer.initialize(x, centers=x[: layer.n_centers] if is_all else centers, generator=generator)
         if settings.gamma is None and len(layer.log_gamma) > 1:
             layer.log_gamma.add_(settings.width_spread * ops.uniform((layer.n_centers, 1), layer.device, generator))
         if not self.head.weight.requires_grad and not self.head.weight.any():
             # Behind a frozen head of zeros, nothing would get a gradient.
             fit_ridge(model.network, x, model.task.as_outputs(y).to(layer.device), alpha=settings.alpha or 1.0)
 
-    def rates(self) -> dict[Tensor, tuple[float, float]]:
-        """For each parameter, its peak learning rate and its weight decay."""
-        settings, layer, head, warp = self.settings, self.layer, self.head, self.model.warp
-        rate = settings.learning_rate
-        # Adam moves each entry by about its rate. Logits have further to go than standardised values,
-        # and a projection's entries add up over its columns.
-        members = settings.members  # whose mean is the model, so that β holds only a share of each one's weights
-        head_rate = rate * (10 / 3 if self.model.task.n_classes else 2 / 3 * min(1, 256 * members / layer.n_centers))
-        parts: list[tuple[list[Tensor], float, float]] = [
-            ([*_named(layer, "mu"), *_named(head, "bias"), *(warp.parameters() if warp else [])], rate, 0.0),
-            (_named(layer, "log_gamma"), rate * 10 / 3, 0.0),
-            (_named(layer, "projection"), rate * min(1, 16 / layer.in_features), 0.0),
-            (_named(head, "weight"), head_rate / members, settings.weight_decay * members),
-            (list(self.backbone.parameters()) if self.backbone else [], settings.backbone_learning_rate, 0.0),
-        ]
-        return {parameter: (peak, decay) for parameters, peak, decay in parts for parameter in parameters}
-
-    def optimizer(self, *, fused: bool = True) -> AdamW:
-        groups = defaultdict(list)  # few, because each group costs as much as its arithmetic
-        for parameter, rate_and_decay in self.rates().items():
-            if parameter.requires_grad:
-                groups[rate_and_decay].append(parameter)
-        if not groups:
+    def trained_rates(self, *, for_adam: bool = True) -> dict[Tensor, tuple[float, float]]:
+        """For each parameter that is not frozen, its peak learning rate and its weight decay."""
+        settings, layer = self.settings, self.layer
+        rate, members = settings.learning_rate, settings.members
+        peaks = {"backbone": settings.backbone_learning_rate}
+        if for_adam:
+            # Adam moves each entry by about its rate. Logits have further to go than standardised values, a
+            # projection's entries add up over its columns, and β holds only a share of each member's weights.
+            of_head = 10 / 3 if self.model.task.has_logits else 2 / 3 * min(1, 256 * members / layer.n_centers)
+            peaks["beta"] = rate * of_head / members
+            peaks["gamma"], peaks["projection"] = rate * 10 / 3, rate * min(1, 16 / layer.in_features)
+        decay = settings.weight_decay * members
+        rates: dict[Tensor, tuple[float, float]] = {
+            parameter: (peaks.get(name, rate), decay if name == "beta" else 0.0)
+            for name, parameters in self._parts().items()
+            for parameter in parameters
+            if parameter.requires_grad
+        }
+        if not rates:
             raise InputError("Every parameter is frozen, so there is nothing to train. Leave one out of `freeze`.")
-        return AdamW(
-            [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()],
-            # A centre's gradient shrinks by orders of magnitude as the fit closes in, and Adam must follow that.
-            betas=(0.9, 0.95),
-            fused=fused,
-        )
+        return rates
+
+    def optimizer(self) -> AdamW:
+        groups = defaultdict(list)  # few, because each group costs as much as its arithmetic
+        for parameter, rate_and_decay in self.trained_rates().items():
+            groups[rate_and_decay].append(parameter)
+        options = [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()]
+        return AdamW(options, betas=BETAS, fused=True)
 
     def begin(self, n_rows: int, generator: torch.Generator) -> None:
         """λ is on the sum of so many rows' losses, and the generator draws the noise and the dropout."""
         self._penalty = self.settings.alpha * self.settings.members / (n_rows * self.model.task.terms_in_row)
         self._generator = generator
 
-    def loss(self, step: int, x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+    def loss(self, step: int, x: Tensor | NamedInputs, y: Tensor, weights: Tensor | None = None) -> Tensor:
         """The batch's mean loss, plus its share of λ‖β‖²."""
         if len(x) > 1.25 * self._largest_batch:
             self.require_room(len(x))
-        outputs, task, members = self._noisy_outputs(x), self.model.task, self.settings.members
-        loss = task.loss(outputs, y, weights) if members == 1 else loss_of_members(task, outputs, x, y, weights)
-        self.losses.append(loss.item())
-        if not self.losses[-1] < _DIVERGED:
-            self._explain_large_loss(step, x, y, weights)
+        outputs, criterion, is_one = self._noisy_outputs(x), self.criterion, self.settings.members == 1
+        loss = criterion(outputs, y, weights) if is_one else loss_of_members(criterion, outputs, x, y, weights)
+        self.record.add(step, loss, x, y, weights)
         return loss + self._penalty * self.head.weight.square().sum() if self._penalty else loss
 
     def require_room(self, batch_size: int, n_rows_to_start: int = 0) -> None:
@@ -213,10 +219,27 @@ class Descent:
         self._largest_batch = batch_size
 
     def require_finite(self, step: int) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.rates()):
-            self._report_divergence(step, "a parameter is no longer finite")
+        self.record.read()
+        if not all(parameter.isfinite().all() for part in self._parts().values() for parameter in part):
+            self.record.report_divergence(step, "a parameter is no longer finite")
 
-    def _noisy_outputs(self, x: Tensor) -> Tensor:
+    def _parts(self) -> dict[str, list[Tensor]]:
+        """The parameters by the names that `freeze` takes. Checkpoints hold the optimiser's state in this order."""
+        layer, head, warp, backbone = self.layer, self.head, self.model.warp, self.backbone
+        mu, projection = _named(layer, "mu"), _named(layer, "projection")
+        not_widths = {*mu, *projection}
+        return {
+            "mu": mu,
+            "bias": _named(head, "bias"),
+            "warp": [] if warp is None else list(warp.parameters()),
+            "gamma": [parameter for parameter in layer.parameters() if parameter not in not_widths],
+            "projection": projection,
+            "beta": _named(head, "weight"),
+            "backbone": [] if backbone is None else list(backbone.parameters()),
+            "loss": list(self.criterion.parameters),
+        }
+
+    def _noisy_outputs(self, x: Tensor | NamedInputs) -> Tensor:
         layer, head, noise, dropout = self.layer, self.head, self.settings.input_noise, self.settings.dropout
         x = layer_input(x, self.model.network, self.model.warp, self.backbone)
         if prune.is_pruned(self.model.network):
@@ -231,42 +254,17 @@ class Descent:
             return outputs_of_members(layer(x), weight, self.settings.members) + head.bias
         return layer.weighted_sum(x, weight) + head.bias
 
-    def _explain_large_loss(self, step: int, x: Tensor, y: Tensor, weights: Tensor | None) -> None:
-        """It is the fault of the batch, the sign of large targets, or else divergence."""
-        for name, values in (("x", x), ("y", y), ("sample_weight", weights)):
-            if values is not None:
-                checks.require_finite(f"In the batch of step {step}, {name}", values.reshape(len(x), -1))
-        at_zero = self.model.task.loss(self.head.bias.new_zeros(len(x), self.head.out_features), y, weights)
-        if not self.losses[-1] < _DIVERGED * (1 + max(at_zero.item(), self.losses[0])):
-            self._report_divergence(step, f"the loss reached {self.losses[-1]:.3g}")
 
-    def _report_divergence(self, step: int, sign: str) -> None:
-        if self.may_diverge:
-            return
-        rate = self.settings.learning_rate
-        fix = f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.03):g} for instance"
-        if self.backbone is not None:
-            fix += f", or lower the backbone's from {self.settings.backbone_learning_rate:g}"
-        raise InputError(f"Training diverged at step {step}: {sign}. {fix}.")
-
-
-class OneCycle(LambdaLR):
-    """The rates rise to their peaks and fall to 0. Unlike torch's OneCycleLR, it lets a resumed run be longer."""
-
-    def __init__(self, optimizer: Optimizer, n_steps: float) -> None:
-        super().__init__(optimizer, partial(_share_of_peak, n_steps))
-
-    def refit(self, n_steps: float, rates: dict[Tensor, tuple[float, float]]) -> None:
-        """Go on from the current step, in a cycle of another length and with other peaks and decays."""
-        share = partial(_share_of_peak, n_steps)
-        for index, group in enumerate(self.optimizer.param_groups):
-            rate, group["weight_decay"] = rates[group["params"][0]]
-            group["lr"], self.lr_lambdas[index] = rate * share(self.last_epoch), share
-            group["initial_lr"] = self.base_lrs[index] = rate
-
-
-def layer_input(x: Tensor, network: RBFNetwork, warp: nn.Module | None, backbone: nn.Module | None) -> Tensor:
+def layer_input(
+    x: Tensor | NamedInputs, network: RBFNetwork, warp: nn.Module | None, backbone: nn.Module | None
+) -> Tensor:
     """x through any warp or backbone. A warp may be in higher precision than the layer."""
+    if isinstance(x, NamedInputs):
+        if backbone is None:
+            raise InputError(
+                f"A batch has the inputs {[*x.tensors]}. Put one under 'x', or give a backbone that takes them by name."
+            )
+        return backbone(**{name: _as_input(part, network.layer) for name, part in x.tensors.items()})
     x = _as_input(x if warp is None else warp(x), network.layer)
     return x if backbone is None else backbone(x)
 
@@ -278,13 +276,8 @@ def clear_gradients(optimizer: Optimizer) -> None:
             parameter.grad = None
 
 
-def _share_of_peak(n_steps: float, step: int) -> float:
-    if not 0 < n_steps < math.inf:
-        return 0.1  # with no end in sight there is no cycle
-    done = min(step / n_steps, 1)
-    if done < _WARM_UP_SHARE:
-        return 1 - (1 - _FIRST_SHARE) * math.cos(math.pi / 2 * done / _WARM_UP_SHARE) ** 2
-    return math.cos(math.pi / 2 * (done - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE)) ** 2
+def _loss_at_zero(criterion: Criterion, head: nn.Linear, y: Tensor, weights: Tensor | None) -> Tensor:
+    return criterion(head.bias.new_zeros(len(y), head.out_features), y, weights)
 
 
 def _as_input(x: Tensor, layer: Any) -> Tensor:

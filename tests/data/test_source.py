@@ -43,7 +43,7 @@ def test_mapped_batches_can_be_read_again():
     assert [x.sum().item() for _ in range(2) for x, _ in doubled] == [380, 380]
 
 
-@pytest.mark.parametrize("batch", [X, (X,), (X, None), (X, Y, Y, Y), (X, Y[:9]), {"x": X, "y": Y}])
+@pytest.mark.parametrize("batch", [X, (X,), (X, None), (X, Y, Y, Y), (X, Y[:9]), {"x": X, "z": Y}])
 def test_a_training_batch_needs_a_target_for_each_row(batch):
     with pytest.raises(BadBatch):
         tensor_batch(batch)

@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 import torch
-from lightning import Callback, Trainer
+from lightning import Callback
 from lightning.pytorch.callbacks import (
     BatchSizeFinder,
     EMAWeightAveraging,
@@ -40,17 +40,6 @@ AVERAGES = {
     "SWA": lambda: StochasticWeightAveraging(0.01),
     "EMA": lambda: EMAWeightAveraging(decay=0.8, update_starting_at_step=30),
 }
-
-
-@pytest.fixture
-def trainer(device, tmp_path):
-    def trainer(epochs, *callbacks, **options):
-        options |= {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-        options |= {"accelerator": device.type, "devices": 1, "default_root_dir": tmp_path}
-        saves = any(isinstance(callback, ModelCheckpoint) for callback in callbacks)
-        return Trainer(max_epochs=epochs, callbacks=list(callbacks), enable_checkpointing=saves, **options)
-
-    return trainer
 
 
 def batches():

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ import two_ranks
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from oracles import array, seeded
+from scipy.special import expit
+from sklearn.utils.class_weight import compute_sample_weight
 from sources import Source
 from torch import nn
 from torch.testing import assert_close
@@ -26,6 +29,14 @@ X = torch.randn(202, 2, generator=seeded())
 Y = (2 * X[:, :1]).sin()
 CUTS = {"even": 101, "uneven": 40, "first is empty": 0, "second is empty": 202}
 FROZEN = {"centers": X[:4], "gamma": 1.0, "freeze": ["mu", "gamma", "projection"], "alpha": 2.0}
+CLASSES = (X[:, 0] > 0.5).long()
+CHOSEN = {
+    "task": "classification",
+    "loss": nn.BCEWithLogitsLoss(),
+    "optimizer": partial(torch.optim.SGD, lr=0.5),
+    "metrics": {"recall": "Recall"},
+    "class_weight": "balanced",
+}
 
 
 class Dies(Callback):
@@ -67,6 +78,14 @@ def train_on_this_rank(folder):
         ("strided", "descent"): trained(PlainDescent(2, 1, **FROZEN), TensorDataModule(X, Y, validation_share=0), 3),
     }
     order = Y[:, 0].argsort()
+    # Each rank holds one class, so only counts of both can balance them.
+    own = rank == CLASSES
+    dicts = [{"x": x, "label": y} for x, y in Source(X[own], CLASSES[own])]
+    module, run = RBFModule(2, 1, **FROZEN, **CHOSEN), trainer(3)
+    run.fit(module, StreamedBatches(dicts, batch_size=101), dicts)
+    states["chosen"] = module.network.state_dict(), run.callback_metrics["val_recall"]
+    predictions = run.strategy.all_gather(torch.cat(run.predict(module, TensorDataModule(X, CLASSES))))
+    states["predicted"] = predictions.transpose(0, 1).flatten(0, 1), module(X).detach()
     for cut, n_rows in CUTS.items():
         x, y = (tensor[order].tensor_split([n_rows])[rank] for tensor in (X, Y))
         states[cut, "descent"] = trained(PlainDescent(2, 1, **FROZEN), StreamedBatches(Source(x, y), batch_size=101), 3)
@@ -134,6 +153,21 @@ def test_shards_of_sorted_rows_are_all_sampled_learned_and_scored(ranks, cut):
     logged, rmse = map(float, ranks[0][cut, "rmse"])
     assert rmse < 0.5 * Y.std()
     assert logged == pytest.approx(rmse, rel=0.2 if "empty" in cut else 1e-4)
+
+
+def test_a_chosen_loss_optimiser_metric_and_class_weights_span_the_ranks(ranks):
+    z, y = np.exp(-array(oracles.squared_distances(X, X[:4]))), array(CLASSES)
+    beta, bias, weights = np.zeros(4), 0.0, compute_sample_weight("balanced", y)
+    for _ in range(3):
+        slopes = weights * (expit(z @ beta + bias) - y)
+        beta, bias = beta - 0.5 * (z.T @ slopes + 2 * 2.0 * beta) / len(z), bias - 0.5 * slopes.mean()
+    state, recall = ranks[0]["chosen"]
+    assert pytest.approx(beta, abs=1e-5) == array(state["head.weight"])[0]
+    assert recall.item() == pytest.approx((z @ beta + bias > 0)[y == 1].mean())
+
+
+def test_the_ranks_predict_every_second_row(ranks):
+    assert_close(*ranks[0]["predicted"])
 
 
 def test_bad_input_on_one_rank_is_an_error_on_both(run):
