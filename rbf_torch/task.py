@@ -45,6 +45,9 @@ class Task(ABC):
     metric: ClassVar[str]  # the name of `score`
     is_stratified: ClassVar[bool] = False  # whether each side of a split keeps the classes' shares
     has_logits: ClassVar[bool] = False  # whether the outputs are logits, and not values
+    is_squared: ClassVar[bool] = True  # for values: whether the loss is the squared error, which any method can lower
+    has_link: ClassVar[bool] = False  # whether the outputs are on another scale than the targets
+    seeks_mean: ClassVar[bool] = True  # whether rows at one x can be fitted by their mean target
 
     @staticmethod
     def named(name: str, out_features: int) -> "Task":
@@ -115,6 +118,19 @@ class Task(ABC):
     @abstractmethod
     def link(self, expected: Tensor) -> Tensor:
         """The inverse of `expected`."""
+
+    def descent(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss's slope, negated, and its curvature."""
+        expected = self.expected(outputs)
+        return targets - expected, self.curvature(expected)
+
+    def linearized(self, targets: Tensor) -> Tensor:
+        """What least squares is to fit, so that its outputs need only be scaled and shifted."""
+        return targets
+
+    def offset(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """(out,) what to add to held-out outputs (N, out), for a loss under which a fit is not right on average."""
+        return torch.zeros_like(outputs[0])
 
     @property
     def leanest(self) -> "Task":
@@ -236,7 +252,7 @@ class Classification(Task):
     name = "classification"
     metric = "accuracy"
     is_stratified = True
-    has_logits = True
+    has_logits = has_link = True
 
     @property
     def n_classes(self) -> int:

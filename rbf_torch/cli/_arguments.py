@@ -52,6 +52,7 @@ def parser() -> argparse.ArgumentParser:
     _add_table(fit)
     fit.add_argument("-o", "--output", type=Path, metavar="MODEL", help="the model file to write")
     fit.add_argument("--report", type=Path, metavar="PAGE", help="an HTML page about the fit, to write too")
+    _add_goal(fit)
     fit.add_argument(
         "--method",
         choices=["auto", *_BLENDS, *_SINGLE_NETWORKS],
@@ -110,6 +111,9 @@ def parser() -> argparse.ArgumentParser:
         user_of_model.add_argument("model", type=Path, metavar="MODEL", help="a file that fit wrote")
     for user_of_rows in (predict, evaluate):
         user_of_rows.add_argument("table", type=Path, metavar="TABLE", help=f"{_TABLE}, with the model's columns")
+        user_of_rows.add_argument(
+            "--threshold", type=float, metavar="P", help="predict the positive class above this probability"
+        )
         _add_reading(user_of_rows)
     for writer in (predict, centers):
         writer.add_argument(
@@ -164,6 +168,28 @@ def _add_table(command: argparse.ArgumentParser) -> None:
         metavar="N|all",
         help="hold a sample of so many rows; by default fit holds 100,000 to 1,000,000, and streams the rest",
     )
+
+
+def _add_goal(command: argparse.ArgumentParser) -> None:
+    rows = command.add_argument_group("which rows score the model", "By default, rows are held out at random.")
+    rows.add_argument("--groups", metavar="COLUMN", help="hold out whole groups, such as customers; it is no input")
+    rows.add_argument("--time", metavar="COLUMN", help="hold out the latest rows, by this column of dates or numbers")
+    rows.add_argument(
+        "--validation", type=Path, metavar="TABLE", help="choose and score on these, and fit none of them"
+    )
+    goal = command.add_argument_group("what counts")
+    goal.add_argument(
+        "--metric",
+        metavar="M",
+        help="for classes accuracy (the default), balanced_accuracy, f1, log_loss, auroc or average_precision, "
+        "which sets the threshold too; for values rmse (the default), mae or r2",
+    )
+    goal.add_argument(
+        "--loss", metavar="L", help="for values: squared (the default), absolute, poisson, log or quantile:Q"
+    )
+    goal.add_argument("--weight", metavar="COLUMN", help="how much each row counts; it is no input")
+    goal.add_argument("--class-weight", choices=["balanced"], help="make each class count alike")
+    goal.add_argument("--positive", metavar="LABEL", help="of two classes, the one to find; default: the last in order")
 
 
 def _add_reading(command: argparse.ArgumentParser) -> Any:

@@ -15,7 +15,7 @@ from rbf_torch import paths, recipe, reports
 from rbf_torch.cli._progress import Progress
 from rbf_torch.cli._terminal import note, say
 from rbf_torch.fitting import MOST_CENTERS, Score
-from rbf_torch.tables import FitCallback, FitInterrupted, FitOptions, PreparedTable, TableModel, TextColumn
+from rbf_torch.tables import Classes, FitCallback, FitInterrupted, FitOptions, PreparedTable, TableModel, TextColumn
 
 _KINDS = {"number": "Numbers", "date": "Dates", "text": "Categories", "string": "Whole strings"}
 _SCORED = {"network": "RBF network", "linear": "linear baseline", "constant": "constant baseline"}
@@ -31,7 +31,11 @@ def fit(options: Namespace) -> None:
     summary = model.summary
     if _is_first_rank(options.distributed):
         _note_outcome(summary, options, display.search_limit)
-        for line in [json.dumps(summary)] if options.json else _summary_lines(model, display.dropped_copies):
+        for line in (
+            [json.dumps(summary)]
+            if options.json
+            else _summary_lines(model, display.dropped_copies, _which_rows(options))
+        ):
             say(line)
     if summary["interrupted"]:
         sys.exit(130)
@@ -136,7 +140,7 @@ def _describe(table: PreparedTable) -> None:
             note(f"{title} in {len(names):,} column(s): {_listed([*map(with_remark, names)])}.")
     if table.left_out:
         note(f"Left out: {_listed([f'{name} ({why})' for name, why in table.left_out.items()])}.")
-        if set(table.left_out.values()) - {"constant", "empty"}:
+        if set(table.left_out.values()) - {"constant", "empty", "the groups", "the weights", "the time"}:
             note("--type COLUMN=number or --type COLUMN=text keeps a column.")
     _note_skipped(0 if is_sample else table.rows_without_target)
     if table.cells_filled:
@@ -144,6 +148,8 @@ def _describe(table: PreparedTable) -> None:
     labels = getattr(table.target, "labels", [])
     classes = f" into {len(labels):,} classes: {_listed(labels, 8)}" if labels else ""
     note(f"Fitting a {table.target.kind} of {with_remark(table.target.name)}{classes}.")
+    if len(labels) > 2 and all(label.isdigit() for label in labels):
+        note("If these are amounts or counts and not classes, use --task regression or --loss poisson.")
 
 
 def _listed(names: list[str], most: int = 40) -> str:
@@ -168,8 +174,16 @@ def _note_outcome(summary: dict[str, Any], options: Namespace, search_limit: int
         note(f"The search stops at {search_limit:,} centres. --method ridge --centers {more} may score better.")
 
 
-def _summary_lines(model: TableModel, dropped_copies: bool) -> Iterator[str]:
-    summary, metric = model.summary, reports.metric_of(model.target)
+def _which_rows(options: Namespace) -> str:
+    if options.validation is not None:
+        return "validation rows"
+    if options.time is not None:
+        return "later rows" if options.groups is None else "rows of later groups"
+    return "rows" if options.groups is None else "rows of unseen groups"
+
+
+def _summary_lines(model: TableModel, dropped_copies: bool, which_rows: str) -> Iterator[str]:
+    summary = model.summary
     yield f"Task: {summary['task']} of {summary['target']}"
 
     chosen = [f"{summary['n_centers']:,} centres"]
@@ -185,12 +199,19 @@ def _summary_lines(model: TableModel, dropped_copies: bool) -> Iterator[str]:
     yield f"Chosen: {', '.join(chosen)} ({summary['method']}{', by conjugate gradients' * (summary['solver'] == 'cg')})"
 
     if held_out := summary["held_out"]:
-        yield f"Held-out {metric.name} on {held_out['rows']:,} rows:"
+        metric, scores, names = held_out["metric"], summary["scores"], reports.METRIC_NAMES
+        yield f"Held-out {names[metric]} on {held_out['rows']:,} {which_rows}:"
         for key, name in _SCORED.items():
             if held_out[key] is not None:
-                yield f"  {name:<19}{metric.text(held_out[key]):>10}"
+                yield f"  {name:<19}{reports.score_text(metric, held_out[key]):>10}"
+        others = (other for other in names if other != metric and scores.get(other) is not None)
+        yield f"The network's {', '.join(f'{names[other]} {reports.score_text(other, scores[other])}' for other in others)}"
+        yield from (f"  {line}" for line in reports.confusion_lines(scores.get("confusion_matrix")))
     else:
         yield "There are too few rows to hold some out for a score."
+
+    if isinstance(model.target, Classes) and summary["threshold"] is not None:
+        yield f"It predicts {model.target.labels[1]} where that has a probability above {summary['threshold']:.3g}."
 
     which = "a sample of " if summary["rows"] == summary["sampled_rows"] else "" if dropped_copies else "all "
     fitted = f"Fitted on {which}{summary['rows']:,} rows{', less their copies,' * dropped_copies} in"

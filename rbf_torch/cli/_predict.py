@@ -15,12 +15,12 @@ from rbf_torch.cli._encoders import encoded, for_terminal
 from rbf_torch.cli._progress import Progress
 from rbf_torch.cli._terminal import note, say, write_out
 from rbf_torch.paths import format_of
-from rbf_torch.reports import amount
+from rbf_torch.reports import score_lines
 from rbf_torch.tables import Reading, TableModel, replace_file
 
 
 def predict(options: Namespace) -> None:
-    model = TableModel.load(options.model)
+    model = _model(options)
     reading, keep = _reading(options), [name.strip() for name in options.keep]
     unwanted = ["novelty"] * (options.no_novelty and model.novelty is not None)
     with contextlib.closing(Progress()) as progress:
@@ -48,7 +48,7 @@ def export(options: Namespace) -> None:
 
 
 def evaluate(options: Namespace) -> None:
-    model = TableModel.load(options.model)
+    model = _model(options)
     reading = _reading(options)
     with contextlib.closing(Progress()) as progress:
         parts = model.read_parts(options.table, reading=reading, progress=partial(progress.rows, "Read"))
@@ -56,8 +56,13 @@ def evaluate(options: Namespace) -> None:
     if options.json:
         say(json.dumps(scores))
         return
-    for name, value in scores.items():
-        say(f"{name:<10}{'undefined' if value is None else amount(value)}")
+    for line in score_lines(scores):
+        say(line)
+
+
+def _model(options: Namespace) -> TableModel:
+    model = TableModel.load(options.model)
+    return model if options.threshold is None else model.with_threshold(options.threshold)
 
 
 def _reading(options: Namespace) -> Reading:

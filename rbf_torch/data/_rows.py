@@ -52,6 +52,7 @@ class Rows(_Weighted):
     y: Tensor  # (N, out); one-hot for classes
     weights: Tensor | None = None  # (N,)
     groups: Tensor | None = None  # (N,) equal for rows with the same x that must not vouch for each other
+    blocks: Tensor | None = None  # (N,) equal for related rows, such as a customer's, which must not either
 
     @classmethod
     def unlabelled(cls, x: Tensor, weights: Tensor | None = None) -> "Rows":
@@ -59,20 +60,26 @@ class Rows(_Weighted):
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
-        """The parts one after another. All have weights, or none has, and so with groups."""
+        """The parts one after another. All have weights, or none has, and so with the others."""
         x, y = torch.cat([part.x for part in parts]), torch.cat([part.y for part in parts])
-        return cls(x, y, _joined([part.weights for part in parts]), _joined([part.groups for part in parts]))
+        return cls(
+            x, y, *(_joined([getattr(part, name) for part in parts]) for name in ("weights", "groups", "blocks"))
+        )
 
     def with_x(self, x: Tensor) -> "Rows":
         """The same rows in other coordinates."""
         return replace(self, x=x)
 
+    def with_weights(self) -> "Rows":
+        """With weights of 1 if there were none, and nothing else beside x and y, so that any such rows can be joined."""
+        return Rows(self.x, self.y, torch.ones_like(self.y[:, 0]) if self.weights is None else self.weights)
+
     def with_outputs(self, values: Tensor) -> "Outputs":
         return Outputs(values, self.y, self.weights)
 
     def __getitem__(self, index: slice | Tensor) -> "Rows":
-        weights, groups = (None if part is None else part[index] for part in (self.weights, self.groups))
-        return Rows(self.x[index], self.y[index], weights, groups)
+        others = (None if part is None else part[index] for part in (self.weights, self.groups, self.blocks))
+        return Rows(self.x[index], self.y[index], *others)
 
     def tiles(self, width: int, device: torch.device) -> Iterator["Rows"]:
         """Parts on the device, for work that makes `width` numbers from each row."""
@@ -107,7 +114,7 @@ class Rows(_Weighted):
         if self.groups is None:
             return self
         first, _ = numbered_groups(self.groups, len(self), self.x.device)
-        return Rows(self.x[first], self.y[first], None if self.weights is None else self.merged().weights)
+        return replace(self[first], weights=None if self.weights is None else self.merged().weights, groups=None)
 
     def merged(self) -> "Rows":
         """A row for each group, with its mean y and summed weight. Least squares gives the same fit on these."""
@@ -117,7 +124,8 @@ class Rows(_Weighted):
         terms = torch.cat([self.y, torch.ones_like(self.y[:, :1])], 1)
         weights = None if self.weights is None else self.weights[None]
         sums = ops.sum_by_label(terms[None], labels[None, None], len(first), weights)[0, 0]
-        return Rows(self.x[first], (sums[:, :-1] / sums[:, -1:]).to(self.y.dtype), sums[:, -1].to(self.x.dtype))
+        y, weights = (sums[:, :-1] / sums[:, -1:]).to(self.y.dtype), sums[:, -1].to(self.x.dtype)
+        return replace(self[first], y=y, weights=weights, groups=None)
 
     def split(self, n_held_out: int, by_class: bool, generator: torch.Generator | None) -> tuple["Rows", "Rows"]:
         """The rows to fit and `n_held_out` others, at most a fifth, both shuffled.
@@ -135,7 +143,8 @@ class Rows(_Weighted):
 
     def folds(self, count: int, by_class: bool) -> list[tuple["Rows", "Rows"]]:
         """For shuffled rows, `count` pairs of training and validation rows, in which each group validates once."""
-        fold = fold_numbers(len(self), count, self.groups, self.y.argmax(1) if by_class else None, self.x.device)
+        together = self.groups if self.blocks is None else self.blocks
+        fold = fold_numbers(len(self), count, together, self.y.argmax(1) if by_class else None, self.x.device)
         return [(self[fold != index], self[fold == index].one_of_each()) for index in range(count)]
 
 

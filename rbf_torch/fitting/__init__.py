@@ -11,7 +11,7 @@ from rbf_torch.fitting._refine import Refinement, refine
 from rbf_torch.fitting._ridge import RidgeFit, fit_ridge, left_out_outputs
 from rbf_torch.fitting._row_models import nearest_neighbors, neighbor_gamma, uniform_vote
 from rbf_torch.fitting._select import MOST_CENTERS, Selection, fit_network, select
-from rbf_torch.fitting.trust import Calibration, Intervals, Novelty, calibrate, largest_contributions
+from rbf_torch.fitting.trust import Calibration, Intervals, Novelty, Spread, calibrate, largest_contributions
 
 __all__ = [
     "MOST_CENTERS",
@@ -24,6 +24,7 @@ __all__ = [
     "RidgeFit",
     "Score",
     "Selection",
+    "Spread",
     "calibrate",
     "fit_full",
     "fit_logistic",

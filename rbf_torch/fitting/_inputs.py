@@ -20,7 +20,7 @@ _MOST_KEPT_FEATURES = 2**24  # numbers
 
 
 def checked_rows(
-    x: Any, y: Any, task: str, sample_weight: Any = None, copies: Any = None
+    x: Any, y: Any, task: str, sample_weight: Any = None, copies: Any = None, validation: Any = None
 ) -> tuple[Rows, Tensor | None]:
     """The rows of positive weight and, for classification, the label of each column of their targets."""
     checks.require_choice("task", task, TASKS)
@@ -43,6 +43,11 @@ def checked_rows(
         if copies.shape != (len(x),):
             raise InputError(f"copies has shape {tuple(copies.shape)}. Give a number for each of the {len(x):,} rows.")
         rows = rows.in_groups(copies.unique(return_inverse=True)[1])
+    if validation is not None:
+        marks = checks.as_tensor("validation", validation).to(x.device)
+        if marks.dtype != torch.bool or marks.shape != (len(x),) or marks.all() or not marks.any():
+            raise InputError(f"validation must be {len(x):,} booleans, of which some are True and some False.")
+        rows = replace(rows, blocks=marks.long())
     if sample_weight is not None:
         weights = checks.as_weights(sample_weight, (len(x),)).to(x)
         checks.require_some_weight(weights.sum())

@@ -65,6 +65,7 @@ def select(
     max_centers: int = MOST_CENTERS,
     sample_weight: Tensor | None = None,
     copies: Tensor | None = None,
+    validation: Tensor | None = None,
     generator: torch.Generator | None = None,
     progress: Callable[[Score], None] | None = None,
 ) -> Selection:
@@ -93,6 +94,7 @@ def select(
         sample_weight: (N,) weights, for the centres, the fit and the scores.
         copies: (N,) numbers that are equal for a row and its copies, in place of the search for them. All rows are
             then fitted, and `torch.arange(N)` makes each stand alone.
+        validation: (N,) booleans that mark the rows to score on, such as the latest. The winner is fitted on all.
         generator: The source of randomness.
         progress: Called with the best score at each M.
 
@@ -107,7 +109,7 @@ def select(
         checks.require_gamma(gamma)
     if family.takes_strings and not isinstance(x, Tensor):
         x = ops.code_points(checks.as_items("x", x)).double()
-    rows, classes = checked_rows(x, y, task, sample_weight, copies)
+    rows, classes = checked_rows(x, y, task, sample_weight, copies, validation)
     kind = Task.named(task, rows.y.shape[1])
     if copies is None:
         asks_for_all = isinstance(n_centers, Sequence) and "all" in n_centers
@@ -196,6 +198,8 @@ def _sizes(n_centers: Any, max_centers: int, rows: Rows, alpha: Any, penalty: st
 def _split(
     rows: Rows, task: Task, sizes: list[int | str], penalty: str, generator: torch.Generator | None
 ) -> tuple[Rows, Rows | None]:
+    if rows.blocks is not None:
+        return rows[rows.blocks == 0], rows[rows.blocks == 1].one_of_each()
     largest = sizes[-1] if isinstance(sizes[-1], int) else len(rows)
     # Only the direct solve can leave one out.
     if (

@@ -24,6 +24,8 @@ class Novelty(Protocol):
 class Intervals(Protocol):
     def half_width(self, level: float) -> float: ...
 
+    def half_widths(self, level: float, predictions: Tensor, x: Tensor | None = None) -> Tensor: ...
+
 
 class Model(nn.Module):
     """From encoded columns x (N, d) to predictions: network(warp(x)), and what the task makes of that.
@@ -100,6 +102,14 @@ class Model(nn.Module):
         if self.intervals is None:
             raise InputError("This model holds no errors at held-out rows. Fit it again, on at least 10 rows.")
         return self.intervals.half_width(level)
+
+    def bounds(self, level: float, x: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The lower and the upper values (N,) that hold about that share of rows like x, whose outputs are given."""
+        self.half_width(level)  # which says why a model has none
+        assert self.intervals is not None
+        values = self.task.expected(outputs.cpu().double())[:, 0]
+        margins = self.intervals.half_widths(level, values, x)
+        return values - margins, values + margins
 
     @torch.no_grad()
     def centers(self) -> Tensor:

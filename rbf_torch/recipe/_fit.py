@@ -1,20 +1,20 @@
 """The recipe's entry, and its way to a single network: choose on most rows, score on the rest, then fit on all."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from time import monotonic
 
 import torch
 from torch import Tensor
 
 from rbf_torch import checks, ops
-from rbf_torch.data import Outputs, Rows, distinct_rows
+from rbf_torch.data import Outputs, Rows, distinct_rows, parse_batch
 from rbf_torch.errors import InputError, collected_warnings, warn
 from rbf_torch.fitting import Calibration, Score, calibrate, left_out_outputs, select
 from rbf_torch.nn import Model, RBFNetwork
 from rbf_torch.nn.parts import Layout
 from rbf_torch.recipe._blend import Blending
-from rbf_torch.recipe._held_out import score_held_out
+from rbf_torch.recipe._held_out import HeldOut, baselines_at
 from rbf_torch.recipe._plans import Plan, Ridge
 from rbf_torch.recipe._portfolio import (
     LineSearch,
@@ -25,6 +25,7 @@ from rbf_torch.recipe._portfolio import (
     vote_widths,
 )
 from rbf_torch.recipe._result import Copies, Fit, Interrupted
+from rbf_torch.recipe._scheme import Scheme, blocks_of
 from rbf_torch.recipe._search import Search, Trial, outputs_at
 from rbf_torch.recipe._settings import Settings
 from rbf_torch.solvers import RidgeCost
@@ -46,6 +47,9 @@ def fit(
     n_classes: int | None = None,
     task: Task | None = None,
     sample_weight: Tensor | None = None,
+    groups: Tensor | None = None,
+    time: Tensor | None = None,
+    validation: Sequence[Tensor | None] | None = None,
     layout: Layout | None = None,
     progress: Callable[[Score], None] | None = None,
     on_trial: Callable[[Trial], None] = lambda trial: None,
@@ -60,6 +64,9 @@ def fit(
         y: Targets (N,) or (N, out), whose columns are on like scales. With `n_classes`, class numbers (N,) from 0.
         task: In place of `n_classes`, for a loss or a score of your own.
         sample_weight: (N,) weights of the rows in the fit, in every score and in the calibration. 0 drops a row.
+        groups: (N,) equal for related rows, which are then held out together in every choice and score.
+        time: (N,) when each row came. The latest rows then score a fit to the earlier ones, before all are fitted.
+        validation: (x, y) or (x, y, sample_weight) to choose and score by. These rows are not fitted.
         layout: Which inputs are categories, and which had gaps. A blend makes use of it.
         progress: Called with ridge's best validation score at each number of centres.
         on_trial: Called with each plan's validation score.
@@ -72,18 +79,27 @@ def fit(
     x, y = checks.as_rows("x", x), checks.as_tensor("y", y).detach()
     n_classes = n_classes if task is None else task.n_classes
     settings.require_fitting(len(x), n_classes, y.numel() // len(x))
-    usual_task, given = task_and_rows(x, y, n_classes, torch.device(settings.device), sample_weight)
+    device, blocks = torch.device(settings.device), blocks_of(groups, time, len(x))
+    usual_task, given = task_and_rows(x, y, n_classes, device, sample_weight, blocks)
     task, rows = task or usual_task, settings.observations(given)
+    apart = None if validation is None else _validation_rows(validation, rows, usual_task)
+    scheme = Scheme(task, time is not None and apart is None, apart)
     copies = Copies.of(given, rows)
-    fewest = _FEWEST_ROWS_TO_BLEND if settings.method == "auto" else _FEWEST_ROWS_TO_HOLD_OUT
+    may_be_ridge = settings.method == "auto" and task.is_squared
+    fewest = _FEWEST_ROWS_TO_BLEND if may_be_ridge else _FEWEST_ROWS_TO_HOLD_OUT
     if settings.blends and rows.n_groups >= fewest:
-        return Blending(rows, copies, task, settings, layout or Layout(), on_trial, on_step).run()
-    if settings.blends and settings.method != "auto":
+        return Blending(rows, copies, scheme, settings, layout or Layout(), on_trial, on_step).run()
+    if settings.blends and not may_be_ridge:
         raise InputError(
-            f"{settings.method} needs at least {_FEWEST_ROWS_TO_HOLD_OUT} distinct rows, and there are "
-            f"{rows.n_groups}. Use --method ridge."
+            f"{settings.methods[0]} needs at least {_FEWEST_ROWS_TO_HOLD_OUT} distinct rows, and there are "
+            f"{rows.n_groups}. Use --method ridge{' with the squared loss' * (not task.is_squared)}."
         )
-    best = _ModelSelection(rows, copies, task, settings, progress, on_trial, on_step, on_choice).run()
+    if not task.is_squared:
+        raise InputError(
+            "A single network is fitted by least squares. Use the squared or the log loss, or leave the method, the "
+            "centres and their settings to fit."
+        )
+    best = _ModelSelection(rows, copies, scheme, settings, progress, on_trial, on_step, on_choice).run()
     if settings.method == "interpolate" and len(rows) < len(given):
         warn(f"{len(given) - len(rows):,} row(s) repeat an earlier one, so the interpolant passes through them once.")
     if isinstance(settings.n_centers, int) and (used := best.network.layer.n_centers) < settings.n_centers:
@@ -92,7 +108,12 @@ def fit(
 
 
 def task_and_rows(
-    x: Tensor, y: Tensor, n_classes: int | None, device: torch.device, sample_weight: Tensor | None = None
+    x: Tensor,
+    y: Tensor,
+    n_classes: int | None,
+    device: torch.device,
+    sample_weight: Tensor | None = None,
+    blocks: Tensor | None = None,
 ) -> tuple[Task, Rows]:
     """Only the rows of positive weight are kept."""
     if n_classes is not None:
@@ -104,12 +125,23 @@ def task_and_rows(
         weights = checks.as_weights(sample_weight, (len(x),)).to(x)
         checks.require_some_weight(weights.sum())
     task.require_targets(y)
-    rows = Rows(x, task.encode(y, x.dtype).to(device), weights)
+    rows = Rows(x, task.encode(y, x.dtype).to(device), weights, blocks=None if blocks is None else blocks.to(device))
     if weights is not None:
         rows = rows[weights > 0]
         if _is_one_class(rows, task):
             raise InputError("Only one class has any weight. Give rows of another class a weight above zero.")
     return task, rows
+
+
+def _validation_rows(parts: Sequence[Tensor | None], training: Rows, task: Task) -> Rows:
+    x, y, weights = parse_batch(parts, needs_y=True)
+    x = checks.as_rows("The validation x", x, training.x.shape[1]).to(training.x.dtype).to(training.x.device)
+    task.require_targets(y := checks.as_tensor("y", y).detach())
+    rows = Rows(x, checks.as_targets(task.encode(y, x.dtype), len(x)).to(x.device))
+    if weights is None:
+        return rows
+    checks.require_some_weight((weights := checks.as_weights(weights, (len(x),)).to(x)).sum())
+    return replace(rows, weights=weights)[weights > 0]
 
 
 class _OutOfTime(Exception):
@@ -122,7 +154,7 @@ class _ModelSelection:
 
     rows: Rows
     copies: Copies | None
-    task: Task
+    scheme: Scheme
     settings: Settings
     progress: Callable[[Score], None] | None
     on_trial: Callable[[Trial], None]
@@ -130,12 +162,13 @@ class _ModelSelection:
     on_choice: Callable[[Plan], None]
 
     def __post_init__(self) -> None:
+        self.task = self.scheme.task
         self.generator = torch.Generator().manual_seed(self.settings.seed % 2**64)
         self.deadline = self.settings.deadline()
         self.ridge_scores: Sequence[Score] = ()
         n_rows = self.rows.n_groups
         n_held_out = min(n_rows // 5, _MOST_HELD_OUT_ROWS) if n_rows >= _FEWEST_ROWS_TO_HOLD_OUT else 0
-        self.training, self.held_out = self.rows.split(n_held_out, self.task.is_stratified, self.generator)
+        self.training, self.held_out = self.scheme.split(self.rows, n_held_out, self.generator)
         if not self._are_enough(self.training):
             self.training, self.held_out = self.rows, self.rows[:0]
 
@@ -143,7 +176,9 @@ class _ModelSelection:
         methods = ["ridge"] if self.settings.blends else self.settings.methods
         fewest = _FEWEST_ROWS_TO_COMPARE_METHODS if self._learns_centers else _FEWEST_ROWS_TO_HOLD_OUT
         if self.training.n_groups >= fewest and methods != ["ridge"]:
-            search = Search(self.training, self.task, self.generator, self._on_timed_step)
+            search = Search(
+                self.scheme.folds(self.training, self.generator), self.task, self.generator, self._on_timed_step
+            )
             if all(self._are_enough(rows) for rows, _ in search.folds):
                 return self._best_of_trials(search)
         return self._best_ridge() if "ridge" in methods else self._first_candidate()
@@ -158,9 +193,10 @@ class _ModelSelection:
             best = search.best
             self.on_choice(best.plan)
             to_score = best.model if n_folds == 1 else self._fit_to_score(best.plan)
-            return self._result(
-                best.plan, self._fit(best.plan, self.rows, self._on_timed_step), to_score, best.validation
-            )
+            if self.scheme.given is not None:  # the trial had all rows
+                return self._result(best.plan, best.model, best.model, None)
+            final = self._fit(best.plan, self.rows, self._on_timed_step)
+            return self._result(best.plan, final, to_score, best.validation)
         except (KeyboardInterrupt, _OutOfTime) as stop:
             if (model := search.salvage()) is None:
                 raise
@@ -172,7 +208,7 @@ class _ModelSelection:
 
     def _on_timed_step(self, plan: Plan, done: float) -> None:
         self.on_step(plan, done)
-        if time.monotonic() > self.deadline:
+        if monotonic() > self.deadline:
             raise _OutOfTime
 
     def _best_ridge(self) -> Fit:
@@ -181,8 +217,11 @@ class _ModelSelection:
         job = RidgeCost(
             network.layer.n_centers, self.task.out_features, self.rows.x.device, penalty=plan.family.penalty
         )
-        left_out = None
-        if self.task.n_classes and len(self.held_out) < _ENOUGH_ROWS_TO_CALIBRATE and job.fits_directly():
+        if self.scheme.given is not None:  # which `select` has fitted too
+            model = self._fit(plan, self.rows)
+            return self._result(plan, model, model, None)
+        left_out, are_few = None, len(self.held_out) < _ENOUGH_ROWS_TO_CALIBRATE
+        if self.task.n_classes and are_few and job.fits_directly() and self.scheme.is_plain(self.rows):
             outputs = left_out_outputs(network, self.training.merged(), plan.alpha, plan.family.penalty)
             left_out = self.training.one_of_each().with_outputs(outputs)
         plan = replace(plan, start=None if plan.family.similarity else network.layer.mu.detach())
@@ -225,7 +264,11 @@ class _ModelSelection:
 
     def _select_ridge(self, rows: Rows) -> tuple[Ridge, RBFNetwork]:
         """The plan for any number of rows, and the best network on these."""
-        settings, size = self.settings, self.settings.n_centers
+        settings, size, marks = self.settings, self.settings.n_centers, None
+        if not self.scheme.is_plain(rows):
+            sides = [side.merged() for side in self.scheme.split(rows, max(rows.n_groups // 4, 1), self.generator)]
+            rows = Rows.joined([side.with_weights() for side in sides])
+            marks = torch.arange(len(rows)) >= len(sides[0])
         chosen = select(
             rows.x,
             rows.y,
@@ -239,6 +282,7 @@ class _ModelSelection:
             max_centers=settings.search_limit,
             sample_weight=rows.weights,
             copies=rows.group_numbers,
+            validation=marks,
             generator=self.generator,
             progress=self.progress,
         )
@@ -257,11 +301,11 @@ class _ModelSelection:
 
     def _result(self, plan: Plan, final: Model, to_score: Model, validation: Outputs | None) -> Fit:
         """`to_score` has not seen the held-out rows. `validation` has more outputs at rows unseen by their model."""
-        scores = at_held_out = calibration = None
+        scores = at_held_out = calibration = baselines = None
         if len(self.held_out):
             at_held_out = outputs_at(self.held_out, to_score)
-            has_columns = not self.settings.units.takes_strings
-            scores = score_held_out(at_held_out.values, self.training, self.held_out, self.task, has_columns)
+            baselines = baselines_at(self.held_out, self.training, has_columns=not self.settings.units.takes_strings)
+            scores = HeldOut.of(at_held_out, baselines, self.task)
         if self.task.n_classes:
             calibration = _calibration([part for part in (validation, at_held_out) if part is not None], self.task)
         return Fit(
@@ -277,6 +321,8 @@ class _ModelSelection:
             solver=final.solver,
             copies=self.copies,
             task=self.task,
+            held_out_rows=self.held_out,
+            baselines=baselines,
         )
 
     def _gamma(self, plan: Plan, model: Model) -> float | None:

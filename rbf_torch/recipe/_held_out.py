@@ -1,11 +1,12 @@
 """A network's score on rows that played no part in choosing it, beside two baselines."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from rbf_torch.data import Rows
+from rbf_torch.data import Outputs, Rows
 from rbf_torch.solvers import ridge
 from rbf_torch.task import Task
 
@@ -24,18 +25,17 @@ class HeldOut:
             self.rows, self.metric, unit * self.network, self.linear and unit * self.linear, unit * self.constant
         )
 
+    @classmethod
+    def of(cls, outputs: Outputs, baselines: Mapping[str, Tensor], task: Task) -> "HeldOut":
+        scores = {name: task.score(replace(outputs, values=values)) for name, values in baselines.items()}
+        return cls(len(outputs), task.metric, task.score(outputs), scores.get("linear"), scores["constant"])
 
-def score_held_out(outputs: Tensor, training: Rows, held_out: Rows, task: Task, has_columns: bool) -> HeldOut:
-    def score(outputs: Tensor) -> float:
-        return task.score(held_out.with_outputs(outputs.to(held_out.y.dtype).to(held_out.y.device)))
 
-    return HeldOut(
-        rows=len(held_out),
-        metric=task.metric,
-        network=score(outputs),
-        linear=score(_linear_predictions(training.merged(), held_out.x)) if has_columns else None,
-        constant=score(training.total(training.y) / training.total_weight),
-    )
+def baselines_at(held_out: Rows, training: Rows, has_columns: bool) -> dict[str, Tensor]:
+    """The outputs of a linear model and of a constant."""
+    outputs = {"linear": _linear_predictions(training.merged(), held_out.x)} if has_columns else {}
+    outputs["constant"] = (training.total(training.y) / training.total_weight).repeat(len(held_out), 1)
+    return {name: values.to(held_out.y.dtype).to(held_out.y.device) for name, values in outputs.items()}
 
 
 def _linear_predictions(training: Rows, x: Tensor) -> Tensor:

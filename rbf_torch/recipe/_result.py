@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rbf_torch.data import Outputs, Rows, row_keys
 from rbf_torch.fitting import Calibration, Intervals, Score
-from rbf_torch.nn import ColumnWarp, Model, RBFNetwork
+from rbf_torch.nn import ColumnWarp, Model, RBFNetwork, SimilarityLayer
 from rbf_torch.recipe._held_out import HeldOut
 from rbf_torch.task import Task
 
@@ -49,6 +49,8 @@ class Fit:
     copies: Copies | None = None  # None if no row was a copy of another
     task: Task | None = None  # None stands for classes if there is a calibration, and otherwise for values
     shares: Mapping[str, float] | None = None  # of each kind of unit, in a blend
+    held_out_rows: Rows | None = None  # at which `held_out_outputs` are
+    baselines: Mapping[str, Tensor] | None = None  # the "linear" and "constant" outputs there
 
     @property
     def model(self) -> Model:
@@ -63,8 +65,9 @@ class Fit:
             self.network, task, warp=self.warp, calibration=self.calibration, alpha=self.alpha, solver=self.solver
         )
         # Intervals keep their errors in float32.
-        if unseen is not None and n_outputs == 1 and (errors := unseen.values - unseen.y).float().isfinite().all():
-            model.intervals = Intervals.fit(errors)
+        if unseen is not None and n_outputs == 1 and (values := task.expected(unseen.values)).float().isfinite().all():
+            rows = None if isinstance(self.network.layer, SimilarityLayer) else self.held_out_rows
+            model.intervals = Intervals.fit(values - unseen.y, predictions=values, x=None if rows is None else rows.x)
         return model
 
     def predict(self, x: Tensor) -> Tensor:

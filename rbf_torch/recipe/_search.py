@@ -10,13 +10,10 @@ from rbf_torch.data import Outputs, Rows
 from rbf_torch.errors import collected_warnings, warn
 from rbf_torch.nn import Model
 from rbf_torch.recipe._plans import Plan
+from rbf_torch.recipe._scheme import Fold
 from rbf_torch.task import Task
 
-_FEWEST_VALIDATION_ROWS, _MOST_VALIDATION_ROWS = 1_000, 20_000
-_FOLDS = 4
 _ROWS_FOR_TRAINING_LOSS = 4_000
-
-Fold = tuple[Rows, Rows]  # training and validation rows
 
 
 @dataclass(frozen=True)
@@ -37,16 +34,12 @@ class Trial:
 
 
 class Search:
-    """Scores plans on one split of many rows, or on four folds of few. Trials do not warn, since most are discarded."""
+    """Scores plans on the validation rows of its folds. Trials do not warn, since most are discarded."""
 
     def __init__(
-        self, rows: Rows, task: Task, generator: torch.Generator, on_step: Callable[[Plan, float], None]
+        self, folds: list[Fold], task: Task, generator: torch.Generator, on_step: Callable[[Plan, float], None]
     ) -> None:
-        if rows.n_groups >= 5 * _FEWEST_VALIDATION_ROWS:
-            n_validation = min(max(rows.n_groups // 8, _FEWEST_VALIDATION_ROWS), _MOST_VALIDATION_ROWS)
-            self.folds = [rows.split(n_validation, task.is_stratified, generator)]
-        else:
-            self.folds = rows.folds(_FOLDS, task.is_stratified)
+        self.folds = folds
         self._task, self._generator, self._on_step = task, generator, on_step
         self._trials: list[tuple[Trial, Sequence[str]]] = []  # each with its last fold's warnings
         self._unfinished: tuple[Plan, Model, Fold] | None = None

@@ -4,7 +4,15 @@ from typing import TYPE_CHECKING
 
 import lazy_loader
 
-from rbf_torch.reports._formatting import Metric, amount, metric_of
+from rbf_torch.reports._formatting import (
+    METRIC_NAMES,
+    Metric,
+    amount,
+    confusion_lines,
+    metric_of,
+    score_lines,
+    score_text,
+)
 
 # matplotlib is slow to load, and printing a score needs none of it.
 if TYPE_CHECKING:
@@ -15,4 +23,15 @@ else:
         __name__, submod_attrs={"_comparison": ["Comparison"], "_page": ["report_page", "write_report"]}
     )
 
-__all__ = ["Comparison", "Metric", "amount", "metric_of", "report_page", "write_report"]
+__all__ = [
+    "METRIC_NAMES",
+    "Comparison",
+    "Metric",
+    "amount",
+    "confusion_lines",
+    "metric_of",
+    "report_page",
+    "score_lines",
+    "score_text",
+    "write_report",
+]

@@ -1,11 +1,24 @@
 """How scores are named and written, on the terminal and in reports. A task's `metric` picks the way."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from rbf_torch.tables.columns import Target
+
+METRIC_NAMES = {
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "f1": "F1",
+    "log_loss": "log loss",
+    "auroc": "AUROC",
+    "average_precision": "average precision",
+}
+_MOST_CLASSES_IN_A_TERMINAL = 12
 
 
 def amount(value: float) -> str:
@@ -23,9 +36,13 @@ class Rmse:
 
     unit: float  # of the target, which was fitted standardised
 
-    name: ClassVar[str] = "RMSE"
-    error_name: ClassVar[str] = "RMSE"
-    axis_label: ClassVar[str] = "RMSE"
+    name: str = "RMSE"
+
+    @property
+    def error_name(self) -> str:
+        return self.name
+
+    axis_label = error_name
 
     def score(self, mean_error: float) -> float:
         """From the mean of `Task.errors`."""
@@ -62,4 +79,33 @@ _METRICS: dict[str, type[Metric]] = {"rmse": Rmse, "accuracy": Accuracy}
 
 
 def metric_of(target: Target) -> Metric:
+    """That of the trials."""
+    if getattr(target, "loss", None) == "log":
+        return Rmse(target.unit, "RMSE of the logarithm")
     return _METRICS[target.task.metric](target.unit)
+
+
+def score_text(metric: str, value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.1%}" if metric.endswith("accuracy") else amount(value)
+
+
+def score_lines(scores: Mapping[str, Any]) -> Iterator[str]:
+    """What `evaluate` gives, for a terminal."""
+    numbers = {name: value for name, value in scores.items() if name != "confusion_matrix"}
+    width = max(*map(len, numbers), 8) + 2
+    for name, value in numbers.items():
+        yield f"{name:<{width}}{'undefined' if value is None else amount(value)}"
+    yield from confusion_lines(scores.get("confusion_matrix"))
+
+
+def confusion_lines(matrix: Mapping[str, Any] | None) -> Iterator[str]:
+    if matrix is None or len(matrix["labels"]) > _MOST_CLASSES_IN_A_TERMINAL:
+        return
+    labels = [label[:16] for label in matrix["labels"]]
+    rows = [["actual \\ predicted", *labels]]
+    rows += [
+        [label, *(f"{count:,}" for count in counts)] for label, counts in zip(labels, matrix["counts"], strict=True)
+    ]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *cells in rows:
+        yield name.ljust(first) + "".join(cell.rjust(width + 2) for cell, width in zip(cells, widths, strict=True))

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from rbf_torch.errors import InputError
-from rbf_torch.fitting import Calibration, Intervals, Novelty
+from rbf_torch.fitting import Calibration, Intervals, Novelty, Spread
 from rbf_torch.nn import (
     STRING_SIMILARITIES,
     ColumnWarp,
@@ -43,6 +43,7 @@ from rbf_torch.tables.columns import (
 FORMAT = 4
 _KEY = "rbf_torch"
 _WARP, _LANDMARKS, _ERRORS = "warp.", "novelty.landmarks", "intervals.errors"
+_RATIOS, _SPREAD = "intervals.ratios", "intervals.spread."
 _FEATURES: dict[str, type[Feature]] = {
     NumberColumn.kind: NumberColumn,
     DateColumn.kind: DateColumn,
@@ -73,6 +74,8 @@ def as_bytes(model: Model, encoding: Encoding) -> bytes:
     state = model.network.state_dict() | ({} if model.warp is None else model.warp.state_dict(prefix=_WARP))
     state |= {_LANDMARKS: novelty.landmarks} if novelty else {}
     state |= {_ERRORS: intervals.errors} if intervals else {}
+    if intervals and intervals.spread:
+        state |= {_RATIOS: intervals.ratios} | {_SPREAD + name: part for name, part in vars(intervals.spread).items()}
     tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items() if name != "classes"}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError("The network has weights that are not finite, so it was not saved. Fit it again.")
@@ -179,7 +182,9 @@ def _model(document: dict[str, Any], tensors: dict[str, Tensor], encoding: Encod
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError("a weight is not finite")
     novelty = Novelty(tensors.pop(_LANDMARKS), **document["novelty"]) if document.get("novelty") else None
-    intervals = Intervals(tensors.pop(_ERRORS)) if _ERRORS in tensors else None
+    of_spread = {name.removeprefix(_SPREAD): tensors.pop(name) for name in [*tensors] if name.startswith(_SPREAD)}
+    spread = Spread(**of_spread) if of_spread else None
+    intervals = Intervals(tensors.pop(_ERRORS), spread, tensors.pop(_RATIOS, None)) if _ERRORS in tensors else None
     calibration = Calibration(**document["calibration"]) if document.get("calibration") else None
     network, warp = _empty_network(document, tensors, encoding.target.width), None
     n_inputs = tensors["layer.prototypes"].shape[1] if "layer.prototypes" in tensors else network.layer.in_features

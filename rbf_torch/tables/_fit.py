@@ -3,10 +3,10 @@
 import dataclasses
 import itertools
 import os
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,9 +17,21 @@ from rbf_torch import distributed, paths, recipe
 from rbf_torch.distributed import Group
 from rbf_torch.errors import InputError, suggest
 from rbf_torch.fitting import Score
+from rbf_torch.tables._goal import Goal, check_goal
+from rbf_torch.tables._validation import validation_rows
 from rbf_torch.tables._write import replace_files
 from rbf_torch.tables.cells import Reading
-from rbf_torch.tables.columns import PreparedTable, open_table
+from rbf_torch.tables.columns import (
+    Classes,
+    Encoding,
+    PreparedTable,
+    Roles,
+    Target,
+    Values,
+    metrics,
+    open_table,
+    task_of,
+)
 from rbf_torch.tables.read import Progress
 
 Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
@@ -38,6 +50,15 @@ class FitOptions:
     no_header: bool = False
     max_rows: int | str | None = None
     distributed: bool = False
+
+    groups: str | None = None
+    time: str | None = None
+    validation: Table | None = None
+    weight: str | None = None
+    class_weight: str | None = None
+    metric: str | None = None
+    loss: str | None = None
+    positive: str | None = None
 
     encoding: str | None = None
     sheet: str | None = None
@@ -62,6 +83,26 @@ class FitOptions:
     device: str | torch.device = "cpu"
     effort: str = "normal"
     time_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        check_goal(self.metric, self.class_weight)
+        task_of(self.loss or "squared")
+        if self.loss is not None and self.task == Classes.kind:
+            raise InputError("--loss is for values, and classes are fitted by log loss. Leave out --loss or --task.")
+
+    @property
+    def roles(self) -> Roles:
+        return Roles(self.groups, self.time, self.weight)
+
+    @property
+    def reading(self) -> Reading:
+        names = "encoding", "sheet", "decimal", "date_order", "missing", "as_is"
+        return Reading(types=self.type, **{name: getattr(self, name) for name in names})
+
+    @property
+    def treats_rows_alike(self) -> bool:
+        """As a pass over the rows that memory does not hold must."""
+        return not (self.roles or self.class_weight or self.validation is not None)
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "FitOptions":
@@ -94,30 +135,32 @@ class FitOptions:
         if not np.isscalar(target) and target is not None:
             raise InputError(f"target is the name of a column, not a {type(target).__name__}. Put y in the table.")
         max_rows = self.max_rows if self.max_rows is not None else "auto" if streams else "all"
-        reading = Reading(
-            encoding=self.encoding,
-            sheet=self.sheet,
-            decimal=self.decimal,
-            date_order=self.date_order,
-            missing=self.missing,
-            types=self.type,
-            as_is=self.as_is,
-        )
         return open_table(
             table,
             None if target is None else str(target),
             dataset=self.dataset,
-            task=self.task,
+            task=self.task or (Values.kind if self.loss or self.metric in metrics.OF_VALUES else None),
             drop=self.drop,
             header=not self.no_header,
             strings=self.settings().units.takes_strings,
             detailed=self.settings().blends,
-            reading=reading,
+            reading=self.reading,
             max_rows=None if max_rows == "all" else max_rows,
             seed=self.seed,
             group=group,
             progress=progress,
+            roles=self.roles,
+            aim=self._aimed,
         )
+
+    def _aimed(self, target: Target, column: pd.Series) -> Target:
+        if isinstance(target, Classes):
+            return target if self.positive is None else target.with_positive(self.positive)
+        if self.positive is not None:
+            raise InputError(f"--positive names a class, and {target.name!r} holds values. Use --task classification.")
+        # A single network has only least squares.
+        is_median = self.metric == "mae" and self.settings().blends
+        return Values.under(self.loss or ("absolute" if is_median else "squared"), column)
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -127,6 +170,12 @@ def _plain(name: str, value: Any) -> Any:
         if not isinstance(value, str | os.PathLike):
             raise InputError(f"{name} must be the path of a file, not {value!r:.60}.")
         return Path(value)
+    if name in ("groups", "time", "weight", "positive"):
+        if not np.isscalar(value):
+            raise InputError(
+                f"{name} is a name, not a {type(value).__name__}. Put the values in a column of the table."
+            )
+        return str(value).strip()
     if name in ("drop", "missing"):
         return [str(item) for item in _as_list(value)]
     if name == "type":
@@ -198,6 +247,8 @@ class TableFit:
     output: Path | None
     report: Path | None
     started: float
+    held_out: dict[str, Any] | None  # the chosen metric, beside the baselines'
+    scores: dict[str, Any] | None  # all the network's
 
     def write(self, model: Any) -> None:
         """The `TableModel`'s file and its report: both or neither."""
@@ -225,11 +276,14 @@ class TableFit:
             "alpha": fit.alpha,
             "solver": fit.solver,
             "neighbors": getattr(fit.network, "k", None),
-            "held_out": fit.held_out and dataclasses.asdict(fit.held_out.in_units(table.target.unit)),
+            "held_out": self.held_out,
+            "scores": self.scores,
+            "loss": getattr(table.target, "loss", "log_loss"),
+            "threshold": getattr(table.target, "threshold", None),
             "columns": {feature.name: feature.kind for feature in table.features},
             "left_out": table.left_out,
             "model": self.output and str(self.output),
-            "seconds": round(time.perf_counter() - self.started, 2),
+            "seconds": round(perf_counter() - self.started, 2),
             "interrupted": self.is_interrupted,
         }
 
@@ -239,19 +293,20 @@ def fit_table(source: Table | None, target: str | int | None, options: FitOption
 
     Under torchrun the first rank searches and writes, and each rank streams its own files.
     """
-    started, source, trials = time.perf_counter(), _checked(source, options), list[recipe.Trial]()
+    started, source, trials = perf_counter(), _checked(source, options), list[recipe.Trial]()
     with distributed.torchrun_group(options.distributed) as group:
         settings, is_first = options.settings(group), distributed.rank_in(group) == 0
-        streams = recipe.can_stream(settings)
+        streams = recipe.can_stream(settings) and options.treats_rows_alike
         table = options.open(source, target, streams=streams, group=group, progress=callback.on_rows)
+        goal = Goal.of(table, options.metric, options.class_weight)
         if settings.time_limit is not None:  # reading counts too
-            left = settings.time_limit - (time.perf_counter() - started)
+            left = settings.time_limit - (perf_counter() - started)
             settings = dataclasses.replace(settings, time_limit=max(left, 1e-3))
         output, report = (options.output, options.report) if is_first else (None, None)
         fit, n_rows, n_skipped, is_interrupted = None, len(table.x), 0, False
         try:
             with distributed.together(group):
-                fit = _search(table, settings, callback, trials) if is_first else None
+                fit = _search(table, settings, options, goal, callback, trials) if is_first else None
             fit = distributed.copy_of_first(fit, settings.device, group)
             if streams and table.all_rows is not None:
                 callback.on_stream(table.all_rows.n_rows)
@@ -263,7 +318,10 @@ def fit_table(source: Table | None, target: str | int | None, options: FitOption
                 raise
             output, report, is_interrupted = output and _beside_any_model(output), None, True
     callback.on_end(fit, n_skipped)
-    return TableFit(table, fit, trials, n_rows, is_interrupted, output, report, started)
+    table = dataclasses.replace(table, target=goal.decided(fit))
+    return TableFit(
+        table, fit, trials, n_rows, is_interrupted, output, report, started, *goal.scores(fit, table.target)
+    )
 
 
 def _checked(source: Table | None, options: FitOptions) -> pd.DataFrame | Path | None:
@@ -271,14 +329,20 @@ def _checked(source: Table | None, options: FitOptions) -> pd.DataFrame | Path |
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     if path is None and not isinstance(source, pd.DataFrame | None):
         raise InputError(f"Pass a pandas DataFrame or the path of a table, not a {type(source).__name__}.")
-    paths.check_fit_outputs(options.output, options.report, paths.check_inputs(path))
+    other = Path(options.validation) if isinstance(options.validation, str | os.PathLike) else None
+    paths.check_fit_outputs(options.output, options.report, paths.check_inputs(path) + paths.check_inputs(other))
     if options.output is not None:
         paths.warn_of_model_name(options.output)
     return path or source
 
 
 def _search(
-    table: PreparedTable, settings: recipe.Settings, callback: FitCallback, trials: list[recipe.Trial]
+    table: PreparedTable,
+    settings: recipe.Settings,
+    options: FitOptions,
+    goal: Goal,
+    callback: FitCallback,
+    trials: list[recipe.Trial],
 ) -> recipe.Fit:
     """It adds each trial to `trials`."""
 
@@ -287,12 +351,23 @@ def _search(
         callback.on_trial(trial)
 
     settings.require_fitting(len(table.x), table.n_classes)
+    validation = None
+    if options.validation is not None:
+        encoding = Encoding(table.features, table.target, table.numbered_columns, table.habits)
+        x, y, weights = validation_rows(options.validation, encoding, options.reading, options.weight)
+        validation = x, y, goal.weighted(y, weights)
     callback.on_start(table, settings)
+    if not (options.groups or options.time or validation or options.as_is or settings.units.takes_strings):
+        table.warn_of_related_rows()
     return recipe.fit(
         table.x,
         table.y,
         settings,
-        n_classes=table.n_classes,
+        task=table.target.task,
+        sample_weight=goal.weighted(table.y, table.weights),
+        groups=table.groups,
+        time=table.time,
+        validation=validation,
         layout=table.layout,
         progress=callback.on_ridge_score,
         on_trial=on_trial,

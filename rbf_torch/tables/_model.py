@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from rbf_torch import ops
@@ -27,6 +28,7 @@ from rbf_torch.tables.columns import (
     PreparedTable,
     StringColumn,
     Target,
+    Values,
     conformed,
     encode,
 )
@@ -149,9 +151,15 @@ class TableModel:
         """Write an ONNX file that holds the encoding of the columns too."""
         replace_file(Path(path), as_onnx(self.model, self.encoding))
 
-    def predict(self, frame: pd.DataFrame) -> pd.Series:
+    def with_threshold(self, threshold: float) -> "TableModel":
+        """The model that predicts the last of two classes where its probability is above this."""
+        if not isinstance(self.target, Classes):
+            raise InputError(f"A threshold is for classes, and this model predicts values of {self.target.name!r}.")
+        return replace(self, target=self.target.with_threshold(threshold))
+
+    def predict(self, frame: pd.DataFrame, *, threshold: float | None = None) -> pd.Series:
         """A value or a label for each row, under the frame's index. Columns are matched by name."""
-        return self.predict_table(frame)["prediction"]
+        return (self if threshold is None else self.with_threshold(threshold)).predict_table(frame)["prediction"]
 
     def predict_proba(self, frame: pd.DataFrame) -> pd.DataFrame:
         """For each row, the probability of each class, in columns named by the labels as they were typed."""
@@ -177,7 +185,8 @@ class TableModel:
     ) -> Iterator[pd.DataFrame]:
         """`predict_table` for each part of a large table. Columns to `keep` come first, and warnings at the end."""
         labels = self._labels() if probabilities else []
-        margin = None if interval is None else self.model.half_width(interval) * self.target.unit
+        if interval is not None:
+            self.model.half_width(interval)  # a model without intervals says so before any row is read
         drift, notation = DriftMonitor(self.features, self.habits), Notation(reading or Reading(), self.habits)
         for frame in frames:
             rows = as_read(frame)
@@ -185,12 +194,13 @@ class TableModel:
             kept = {name: rows[name].array for name in required(keep, rows.columns).values()}
             x, novelty = self._inputs(conformed(rows, self.features, notation), drift)
             outputs = self.outputs(x)
-            columns = {"prediction": self.target.decode(outputs.numpy())}
+            columns = {"prediction": self.target.decode(self._scores(outputs))}
             if probabilities:
                 shares = self.model.logits_of(outputs).softmax(-1).numpy()
                 columns |= {f"probability_{label}": share for label, share in zip(labels, shares.T, strict=True)}
-            if margin is not None:
-                columns |= {"lower": columns["prediction"] - margin, "upper": columns["prediction"] + margin}
+            if interval is not None and isinstance(self.target, Values):
+                lower, upper = self.model.bounds(interval, x, outputs)
+                columns |= {"lower": self.target.bounded(lower.numpy()), "upper": self.target.bounded(upper.numpy())}
             if novelty is not None:
                 columns["novelty"] = novelty.numpy().round(4)
             columns |= self._explanation(x, outputs) if explain else {}
@@ -199,13 +209,11 @@ class TableModel:
             yield pd.DataFrame(kept | columns, index=frame.index)
         drift.warn()
 
-    def evaluate(self, frame: pd.DataFrame) -> dict[str, float | None]:
-        """`rows` that have a target, and `accuracy`, or `rmse` and `r2` (None if the target is constant)."""
+    def evaluate(self, frame: pd.DataFrame) -> dict[str, Any]:
+        """The `rows` that have a target, and the scores that `rbf-torch evaluate` prints. An undefined one is None."""
         return self.evaluate_tables([frame])
 
-    def evaluate_tables(
-        self, frames: Iterable[pd.DataFrame], *, reading: Reading | None = None
-    ) -> dict[str, float | None]:
+    def evaluate_tables(self, frames: Iterable[pd.DataFrame], *, reading: Reading | None = None) -> dict[str, Any]:
         """`evaluate`, over all parts of a large table."""
         drift, notation = DriftMonitor(self.features, self.habits), Notation(reading or Reading(), self.habits)
         scores, name = self.target.scorer(), self.target.name
@@ -216,7 +224,7 @@ class TableModel:
             is_known = scores.are_known(notation.blanked(frame[[spelled]])[spelled])
             rows = conformed(frame[is_known], [*self.features, self.target], notation)
             if len(rows):
-                scores.add(rows[name], self.outputs(self._inputs(rows, drift)[0]).numpy())
+                scores.add(rows[name], self._scores(self.outputs(self._inputs(rows, drift)[0])))
         summaries.warn()
         result = scores.result()
         drift.warn()
@@ -229,7 +237,7 @@ class TableModel:
         """
         x = self.encoded_centers()[:most]
         table = self.encoding.decoded(x)
-        table[self.target.name] = self.target.decode(self.outputs(x).numpy())
+        table[self.target.name] = self.target.decode(self._scores(self.outputs(x)))
         return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="center"))
 
     def encoded_centers(self) -> Tensor:
@@ -264,6 +272,10 @@ class TableModel:
         drift.add(frame, x, novelty)
         return x, novelty
 
+    def _scores(self, outputs: Tensor) -> np.ndarray:
+        """What the target decodes: a classifier's logits, or the outputs themselves."""
+        return (self.model.logits_of(outputs) if isinstance(self.target, Classes) else outputs).numpy()
+
     def _labels(self) -> list[str]:
         if not isinstance(self.target, Classes):
             raise InputError(f"Probabilities are for classes, and this model predicts values of {self.target.name!r}.")
@@ -272,11 +284,13 @@ class TableModel:
         return self.target.labels
 
     def _explanation(self, x: Tensor, outputs: Tensor) -> dict[str, np.ndarray]:
-        terms, centers = largest_contributions(
-            self.network, self.warped(x), outputs.argmax(1), _CENTERS_IN_AN_EXPLANATION
+        target, unit = self.target, 1 if self.target.task.has_link else self.target.unit
+        chosen = (
+            torch.from_numpy(target.decide(self._scores(outputs))) if isinstance(target, Classes) else outputs.argmax(1)
         )
+        terms, centers = largest_contributions(self.network, self.warped(x), chosen, _CENTERS_IN_AN_EXPLANATION)
         columns = {}
         for place in range(terms.shape[1]):
             columns[f"center_{place + 1}"] = centers[:, place].numpy() + 1
-            columns[f"contribution_{place + 1}"] = terms[:, place].numpy() * self.target.unit
+            columns[f"contribution_{place + 1}"] = terms[:, place].numpy() * unit
         return columns

@@ -4,5 +4,6 @@ from rbf_torch.fitting.trust._calibration import Calibration, calibrate
 from rbf_torch.fitting.trust._contributions import largest_contributions
 from rbf_torch.fitting.trust._intervals import Intervals
 from rbf_torch.fitting.trust._novelty import Novelty
+from rbf_torch.fitting.trust._spread import Spread
 
-__all__ = ["Calibration", "Intervals", "Novelty", "calibrate", "largest_contributions"]
+__all__ = ["Calibration", "Intervals", "Novelty", "Spread", "calibrate", "largest_contributions"]

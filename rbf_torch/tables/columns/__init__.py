@@ -1,5 +1,6 @@
 """From a frame to tensors: what each column means to a model, and how it is encoded."""
 
+from rbf_torch.tables.columns import _metrics as metrics
 from rbf_torch.tables.columns._drift import DriftMonitor
 from rbf_torch.tables.columns._encoding import Encoding
 from rbf_torch.tables.columns._features import (
@@ -14,8 +15,9 @@ from rbf_torch.tables.columns._features import (
     spans,
 )
 from rbf_torch.tables.columns._prepare import PreparedTable, open_table, prepare
+from rbf_torch.tables.columns._roles import Roles, weights_in
 from rbf_torch.tables.columns._schema import AS_DIGITS, conformed
-from rbf_torch.tables.columns._target import Classes, Target, Values
+from rbf_torch.tables.columns._target import Classes, Target, Values, require_domain, task_of
 
 __all__ = [
     "AS_DIGITS",
@@ -28,13 +30,18 @@ __all__ = [
     "Feature",
     "NumberColumn",
     "PreparedTable",
+    "Roles",
     "StringColumn",
     "Target",
     "TextColumn",
     "Values",
     "conformed",
     "encode",
+    "metrics",
     "open_table",
     "prepare",
+    "require_domain",
     "spans",
+    "task_of",
+    "weights_in",
 ]

@@ -1,6 +1,6 @@
 """From a table to training tensors, and the encoding that a model must remember."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,6 +14,8 @@ from rbf_torch.errors import InputError, warn
 from rbf_torch.nn.parts import Layout
 from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, matched, required
 from rbf_torch.tables.columns._features import DateColumn, Feature, NumberColumn, TextColumn, encode, n_gaps, spans
+from rbf_torch.tables.columns._inference import UNIQUE_TEXT
+from rbf_torch.tables.columns._roles import Roles, groups_in, hints, times_in, weights_in
 from rbf_torch.tables.columns._schema import Schema, in_detail, infer_schema
 from rbf_torch.tables.columns._stream import AllRows
 from rbf_torch.tables.columns._target import Classes, Target, Values, may_be_classes
@@ -36,10 +38,21 @@ class PreparedTable:
     habits: Conventions = field(default_factory=Conventions)
     remarks: Mapping[str, str] = field(default_factory=dict)  # on columns that were not plain, such as "day first"
     all_rows: AllRows | None = None  # if x and y are only a sample
+    groups: Tensor | None = None  # (N,) each of these three from the column that has that role
+    time: Tensor | None = None
+    weights: Tensor | None = None
+    rows: pd.DataFrame | None = field(default=None, repr=False)  # the N rows, converted
 
     @property
     def n_classes(self) -> int | None:
         return self.target.width if isinstance(self.target, Classes) else None
+
+    def warn_of_related_rows(self) -> None:
+        """If a column suggests that a score on random rows will not hold."""
+        assert self.rows is not None
+        unused = [name for name, why in self.left_out.items() if why in (UNIQUE_TEXT, "an identifier")]
+        for hint in hints(self.rows, self.features, unused, self.x):
+            warn(hint)
 
     @property
     def layout(self) -> Layout:
@@ -67,6 +80,8 @@ def open_table(
     group: distributed.Group = None,
     progress: Progress | None = None,
     detailed: bool = False,
+    roles: Roles | None = None,
+    aim: Callable[[Target, pd.Series], Target] | None = None,
 ) -> PreparedTable:
     """Read and prepare a file, a folder of files with the same columns, a DataFrame, or else a bundled data set.
 
@@ -77,13 +92,16 @@ def open_table(
         group: Processes that share out the files. All get the same sample.
         progress: Called in each pass over a sampled table, with the rows read so far and about how many there are.
         detailed: Mark gaps, and the categories that have no input of their own, for a blend.
+        roles: The columns of groups, times and weights.
+        aim: From the target and its column to the one that is fitted, such as under another loss.
     """
     drop, reading = [name.strip() for name in drop], reading or Reading()
     if max_rows not in (None, "auto"):
         checks.require_count("The most rows to hold", max_rows, 10)
     if dataset is not None and path is None:
         frame, name = bundled_table(dataset), (target or "target").strip()
-        return prepare(frame, name, task=task, drop=drop, strings=strings, reading=reading)
+        notation = Notation(reading)
+        return _encoded(infer_schema(as_read(frame), name, task, drop, strings, notation, 1, roles), notation, aim)
     if path is None or target is None or dataset is not None:
         raise InputError("Give either a table and its target column, or the name of a bundled dataset.")
 
@@ -93,6 +111,11 @@ def open_table(
         warn(f"Column {shards.unread[0]!r} is not in the first file of {shards.name}, so it is left out.")
     given = matched(reading.types, shards.columns)
     as_text = {column for name, column in given.items() if reading.types[name] != "number"}
+    as_text |= (
+        {*matched([roles.groups], shards.columns).values()}
+        if roles and roles.groups and roles.groups != roles.time
+        else set()
+    )
     is_told = task == Classes.kind or target in as_text
 
     def are_classes(cells: Iterable[object]) -> bool:
@@ -105,7 +128,7 @@ def open_table(
     frame = shards.sample(n_rows, target, None if strings else as_text, seed, progress, are_classes)
 
     notation = Notation(reading)
-    columns = infer_schema(frame, target, task, drop, strings, notation, min(n_rows / shards.n_rows, 1))
+    columns = infer_schema(frame, target, task, drop, strings, notation, min(n_rows / shards.n_rows, 1), roles)
     texts = set(frame.select_dtypes(exclude=["number", "datetime", "datetimetz"]).columns)
     del frame
     # Categories and classes may have made the rows far wider.
@@ -118,7 +141,8 @@ def open_table(
     if n_rows < shards.n_rows:  # the other rows may hold other categories
         features = [replace(f, has_others=True) if isinstance(f, TextColumn) else f for f in columns.features]
         columns = replace(columns, features=features)
-    table, is_sample = _encoded(columns, notation), is_thinned or n_rows < shards.n_rows
+    table, is_sample = _encoded(columns, notation, aim), is_thinned or n_rows < shards.n_rows
+    columns = replace(columns, target=table.target)
     all_rows = AllRows(shards, columns, (table.x, table.y), notation, progress) if is_sample else None
     typed = (column for column in (*columns.features, columns.target) if column.name in texts)
     if n_rows < shards.n_rows and any(isinstance(column, NumberColumn | DateColumn | Values) for column in typed):
@@ -150,14 +174,30 @@ def prepare(
     return _encoded(infer_schema(frame, target, task, drop, strings, notation), notation)
 
 
-def _encoded(columns: Schema, notation: Notation) -> PreparedTable:
-    features, target, rows = columns.features, columns.target, columns.rows
+def _encoded(
+    columns: Schema, notation: Notation, aim: Callable[[Target, pd.Series], Target] | None = None
+) -> PreparedTable:
+    features, rows, roles = columns.features, columns.rows, columns.roles
+    target = columns.target if aim is None else aim(columns.target, rows[columns.target.name])
     gaps = {feature.name: n_gaps(feature, rows[feature.name]) for feature in features}
     filled = sum(gaps[feature.name] for feature in features if isinstance(feature, NumberColumn | DateColumn))
     conventions = replace(notation.conventions, gaps={name: count / len(rows) for name, count in gaps.items() if count})
     x, y = encode(features, rows), torch.tensor(target.encode(rows[target.name]))
     return PreparedTable(
-        x, y, features, target, columns.left_out, columns.n_without_target, filled, None, conventions, notation.remarks
+        x,
+        y,
+        features,
+        target,
+        columns.left_out,
+        columns.n_without_target,
+        filled,
+        None,
+        conventions,
+        notation.remarks,
+        groups=groups_in(rows[roles.groups]) if roles.groups else None,
+        time=times_in(rows[roles.time]) if roles.time else None,
+        weights=weights_in(rows[roles.weight]) if roles.weight else None,
+        rows=rows,
     )
 
 

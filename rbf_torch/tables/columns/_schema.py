@@ -24,6 +24,7 @@ from rbf_torch.tables.cells import (
 from rbf_torch.tables.columns._features import DateColumn, Feature, NumberColumn, StringColumn, TextColumn, n_gaps
 from rbf_torch.tables.columns._inference import UNIQUE_TEXT, feature_for, kind_of
 from rbf_torch.tables.columns._outliers import SMALL_SHARE, are_beyond, limits_of, warn_of_wild
+from rbf_torch.tables.columns._roles import Roles
 from rbf_torch.tables.columns._target import Target, Values, has_target, require_task, target_for
 
 AS_DIGITS = "as in 20240131"
@@ -40,6 +41,7 @@ class Schema:
     left_out: dict[str, str]  # the reason for each column
     rows: pd.DataFrame  # those that are fitted, converted
     n_without_target: int
+    roles: Roles = Roles()  # noqa: RUF009  # as the table spells them
 
     @property
     def n_inputs(self) -> int:
@@ -54,6 +56,7 @@ def infer_schema(
     strings: bool,
     notation: Notation,
     share: float = 1.0,
+    roles: Roles | None = None,
 ) -> Schema:
     """The frame holds that `share` of its table's rows."""
     if frame.shape[1] > MOST_COLUMNS:
@@ -61,6 +64,8 @@ def infer_schema(
     (target,), drop = required([target], frame.columns).values(), set(required(drop, frame.columns).values())
     if target in drop:
         raise InputError(f"Column {target!r} is the target, so it cannot be dropped. Remove it from --drop.")
+    roles = (roles or Roles()).spelled(frame.columns, target)
+    drop, aside = drop - {roles.time, roles.groups, roles.weight}, roles.no_inputs(drop)
     types = notation.reading.types
     given = {column: types[name] for name, column in required(types, frame.columns).items()}
     frame = notation.blanked(frame.drop(columns=list(drop)))
@@ -79,6 +84,7 @@ def infer_schema(
 
     names = frame.columns.drop(target)
     kinds = {name: given.get(name) or ("text" if strings else kind_of(typed[name])) for name in names}
+    kinds |= roles.kinds(kinds)
     numbers, dates = ([name for name in names if kinds[name] == kind] for kind in ("number", "date"))
     rows = notation.converted(typed, numbers + [target] * (is_numeric and task != "classification"), dates)
     notation.remarks |= {name: AS_DIGITS for name in dates if name not in given and holds_compact_dates(typed[name])}
@@ -93,6 +99,8 @@ def infer_schema(
         outputs = target_for(typed[target], rows[target], Values.kind, is_numeric, exact=False)
 
     def meaning(name: str, is_given: bool) -> Feature | str:
+        if name in aside:
+            return aside[name]
         if strings and rows[name].notna().any():
             return StringColumn(name)
         return feature_for(rows[name], kinds[name], is_given=is_given, share=share, as_is=notation.reading.as_is)
@@ -108,7 +116,7 @@ def infer_schema(
         if isinstance(feature, TextColumn) and feature.has_others:
             n_categories = len(counted(rows[feature.name], exact=kinds[feature.name] == "exact"))
             notation.remarks[feature.name] = f"the commonest {feature.width} of {n_categories:,} categories"
-    columns = Schema(features, outputs, left_out, rows, int((~known).sum()))
+    columns = Schema(features, outputs, left_out, rows, int((~known).sum()), roles)
     _require_usable(columns, strings)
     return columns
 

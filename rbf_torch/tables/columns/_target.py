@@ -1,13 +1,17 @@
 """The column to predict: which task it sets, and its way to and from the network's outputs."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
+import torch
 
-from rbf_torch.checks import require_choice
-from rbf_torch.errors import InputError, warn
+from rbf_torch.checks import as_number, require_below, require_choice
+from rbf_torch.errors import InputError, suggest, warn
+from rbf_torch.losses import Poisson, Quantile
 from rbf_torch.tables.cells import (
     GAPS,
     MOST_CLASSES,
@@ -15,6 +19,7 @@ from rbf_torch.tables.cells import (
     Numbers,
     are_signs,
     as_numbers,
+    bad_cell,
     category_key,
     counted,
     distinct,
@@ -32,51 +37,109 @@ from rbf_torch.tables.columns._scores import ClassScorer, Scorer, ValueScorer
 from rbf_torch.task import Classification, Regression, Task
 
 _MOST_INFERRED_CLASSES = 30
+_LOSSES = "squared", "absolute", "poisson", "log", "quantile"
+_LARGEST_LOG = 700.0
 
 
 @dataclass(frozen=True)
 class Values:
-    """One output: (value − mean) / scale."""
+    """One output: (value − mean) / scale. The log loss fits that of log(value), and the Poisson loss its logarithm."""
 
     kind: ClassVar[str] = "regression"
     width: ClassVar[int] = 1
     name: str
     mean: float
     scale: float
+    loss: str = "squared"
+    floor: float | None = None  # of predictions and bounds, for a target that was never negative
+
+    def __post_init__(self) -> None:
+        task_of(self.loss)
+        if self.floor is not None:
+            require_below("floor", self.floor)
+
+    @classmethod
+    def under(cls, loss: str, column: pd.Series) -> "Values":
+        """For a converted column without gaps."""
+        name, values = str(column.name), as_numbers(column)
+        require_domain(loss, column)
+        if loss == "poisson":
+            return cls(name, 0.0, float(values.mean()), loss)
+        floor = float(values.min()) / 2 if values.min() >= 0 and loss != "log" else None
+        return cls(name, *mean_and_scale(np.log(values) if loss == "log" else values), loss, floor)
 
     @property
     def task(self) -> Task:
-        return Regression(self.width)
+        return task_of(self.loss)
 
     @property
     def unit(self) -> float:
-        """What a difference of 1 between outputs comes to."""
+        """What a difference of 1 between encoded targets comes to. Under the log loss, that is in logarithms."""
         return self.scale
 
     def is_known(self, column: pd.Series) -> np.ndarray:
         return ~np.isnan(as_numbers(column))
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        return (as_numbers(column) - self.mean) / self.scale
+        if self.loss != "log":
+            return (as_numbers(column) - self.mean) / self.scale
+        require_domain(self.loss, column)
+        return (np.log(as_numbers(column)) - self.mean) / self.scale
+
+    def restore(self, targets: np.ndarray) -> np.ndarray:
+        """The inverse of `encode`."""
+        values = targets * self.scale + self.mean
+        return np.exp(values.clip(max=_LARGEST_LOG)) if self.loss == "log" else values
+
+    def bounded(self, targets: np.ndarray) -> np.ndarray:
+        """`restore`, for predictions and their bounds."""
+        floor = 0.0 if self.loss == "poisson" else self.floor
+        return self.restore(targets) if floor is None else np.maximum(self.restore(targets), floor)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs[:, 0] * self.scale + self.mean
+        return self.bounded(self.task.expected(torch.tensor(outputs)).numpy()[:, 0])
 
     def scores(self, column: pd.Series, outputs: np.ndarray) -> dict[str, float | None]:
         return self.scorer().of(column, outputs)
 
     def scorer(self) -> Scorer:
-        return ValueScorer(self.name, self.encode, self.scale)
+        return ValueScorer(self)
 
 
 @dataclass(frozen=True)
 class Classes:
-    """One output for each class. The largest wins, and of equal ones the first."""
+    """One output for each class. The largest logit plus its offset wins, and of equal ones the first."""
 
     kind: ClassVar[str] = "classification"
     unit: ClassVar[float] = 1.0
     name: str
     labels: list[str]  # as they were typed
+    offsets: Sequence[float] = ()  # one for each class, or none
+
+    def __post_init__(self) -> None:
+        if len(self.offsets) not in (0, len(self.labels)) or not np.isfinite(self.offsets).all():
+            raise InputError(f"Column {self.name!r} needs a finite offset for each class, or none.")
+
+    @property
+    def threshold(self) -> float | None:
+        """Of two classes, the last is predicted where its probability is above this."""
+        first, last = self.offsets[:2] or (0, 0)
+        return float(1 / (1 + np.exp(last - first))) if self.width == 2 else None
+
+    def with_threshold(self, threshold: float) -> "Classes":
+        if self.width != 2:
+            raise InputError(f"A threshold is for two classes, and this model has {self.width}. Use --probabilities.")
+        if not 0 <= (threshold := as_number("threshold", threshold)) <= 1:
+            raise InputError(f"The threshold is a probability from 0 to 1, such as 0.3, not {threshold:g}.")
+        with np.errstate(divide="ignore"):
+            return replace(self, offsets=[0.0, float((np.log1p(-threshold) - np.log(threshold)).clip(-1e30, 1e30))])
+
+    def with_positive(self, label: str) -> "Classes":
+        """With that class last."""
+        (number,) = numbers_among(self.labels, pd.Series([label], dtype=object))
+        if number < 0:
+            raise InputError(f"Column {self.name!r} has no class {label!r}. {suggest(label, self.labels)}")
+        return replace(self, labels=[*self.labels[:number], *self.labels[number + 1 :], self.labels[number]])
 
     @property
     def task(self) -> Task:
@@ -93,14 +156,18 @@ class Classes:
         """Class numbers, and −1 for any other label."""
         return numbers_among(self.labels, column)
 
-    def decode(self, outputs: np.ndarray) -> np.ndarray:
-        return self._typed_labels()[outputs.argmax(1)]
+    def decide(self, logits: np.ndarray) -> np.ndarray:
+        """Class numbers. Without offsets, any outputs will do."""
+        return (logits + self.offsets if self.offsets else logits).argmax(1)
+
+    def decode(self, logits: np.ndarray) -> np.ndarray:
+        return self._typed_labels()[self.decide(logits)]
 
     def scores(self, column: pd.Series, outputs: np.ndarray) -> dict[str, float | None]:
         return self.scorer().of(column, outputs)
 
     def scorer(self) -> Scorer:
-        return ClassScorer(self.name, self.encode)
+        return ClassScorer(self)
 
     def _typed_labels(self) -> np.ndarray:
         """Numbers or booleans where those print as the labels were typed, so that 007 stays text."""
@@ -111,6 +178,28 @@ class Classes:
 
 
 Target = Values | Classes
+
+
+def task_of(loss: str) -> Task:
+    """From a name of `--loss`."""
+    name, _, level = loss.partition(":") if isinstance(loss, str) else (loss, "", "")
+    require_choice("loss", name, _LOSSES)
+    if name == "quantile" and re.fullmatch(r"0?\.\d+", level) and float(level) > 0:
+        return Quantile(1, float(level))
+    if name == "quantile" or level:
+        raise InputError(
+            f"loss cannot be {loss!r}. Only a quantile takes a level, between 0 and 1, as in quantile:0.9."
+        )
+    return Quantile(1) if name == "absolute" else Poisson(1) if name == "poisson" else Regression(1)
+
+
+def require_domain(loss: str, column: pd.Series) -> None:
+    values = as_numbers(column)
+    if loss == "poisson" and (values < 0).any():
+        raise bad_cell(column, values < 0, "counts for --loss poisson", "Correct it, or use --loss squared.")
+    if loss == "log" and (values <= 0).any():
+        fix = "Correct it, or use --loss poisson, which allows 0, or --loss squared."
+        raise bad_cell(column, values <= 0, "positive amounts for --loss log", fix)
 
 
 def may_be_classes(first_cells: list[str]) -> bool:
