@@ -138,7 +138,8 @@ class RBFLayer(nn.Module):
                 All get the same centres and widths. None is this process alone.
         """
         if group is not None or is_batches(x):
-            return self._initialize_in_one_pass(x, centers, gamma, generator, group)
+            with distributed.working_on(self.device):
+                return self._initialize_in_one_pass(x, centers, gamma, generator, group)
         x = checks.as_rows("x", checked_input(self, checks.as_tensor("x", x)).reshape(-1, self.in_features))
         with ops.without_autocast(x.device):
             if gamma is None and self._given_log_gamma is None:
@@ -166,7 +167,7 @@ class RBFLayer(nn.Module):
         if weight.ndim < 2 or weight.shape[-1] != self.n_centers:
             raise InputError(f"weight must have shape (outputs, {self.n_centers}), not {tuple(weight.shape)}.")
         if self.basis != "gaussian" or x.ndim != 2 or weight.ndim != 2:
-            return self(x) @ weight.to(self.dtype).mT
+            return ops.matmul(self(x), weight.to(self.dtype).mT)
         dtype = self._working_dtype
         projection = None if self.projection is None else self.projection.to(dtype)
         return ops.gaussian_sum(
@@ -209,7 +210,7 @@ class RBFLayer(nn.Module):
             ) from None
 
     def _projected(self, x: Tensor) -> Tensor:
-        return x if self.projection is None else x @ self.projection.to(x).mT
+        return x if self.projection is None else ops.matmul(x, ops.moved(self.projection, x.device).to(x.dtype).mT)
 
     def _initialize_in_one_pass(
         self, x: Any, centers: str | Tensor, gamma: Any, generator: torch.Generator | None, group: distributed.Group

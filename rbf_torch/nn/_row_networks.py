@@ -58,7 +58,9 @@ class RowNetwork(RBFNetwork):
         return super()._predict(x, fused) if fused else self(x)
 
     def _outputs(self, rows: Tensor) -> Tensor:
-        return self._in_tiles(super().forward if self.masses is None else lambda x: self.shares(x) @ self.beta, rows)
+        if self.masses is None:
+            return self._in_tiles(super().forward, rows)
+        return self._in_tiles(lambda x: ops.matmul(self.shares(x), self.beta), rows)
 
 
 class Interpolant(RowNetwork):
@@ -89,7 +91,7 @@ class Interpolant(RowNetwork):
 
     def _with_tail(self, x: Tensor) -> Tensor:
         outputs = RBFNetwork.forward(self, x)
-        return outputs if self.degree < 0 else outputs + self.monomials(x.to(outputs.dtype)) @ self.tail
+        return outputs if self.degree < 0 else outputs + ops.matmul(self.monomials(x.to(outputs.dtype)), self.tail)
 
 
 class NearestNeighbors(RowNetwork):
@@ -108,7 +110,7 @@ class NearestNeighbors(RowNetwork):
         if x.ndim != 2:
             raise InputError(f"x must have shape (rows, {x.shape[-1]}), not {tuple(x.shape)}. Reshape it.")
         checks.require_finite("x", x)
-        return ops.nearest_rows(x.to(self.layer.device), self.layer.mu, self.k)
+        return ops.nearest_rows(ops.moved(x, self.layer.device), self.layer.mu, self.k)
 
     def votes(self, r2: Tensor, neighbors: Tensor) -> Tensor:
         """(n, k): how much each of the neighbours counts, up to a factor."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rbf_torch.ops._devices import wide_dtype, without_autocast
 from rbf_torch.ops._linalg import inner_products
+from rbf_torch.ops._products import product
 
 
 def squared_distances(x: Tensor, mu: Tensor, gamma: Tensor | None = None, projection: Tensor | None = None) -> Tensor:
@@ -44,7 +45,7 @@ def lifted(x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None) -> t
     origin = mu.detach().mean(0)
     x, mu = (x - origin).to(mu.dtype), mu - origin
     if projection is not None:
-        x, mu = x @ projection.mT, mu @ projection.mT
+        x, mu = product(x, projection.mT), product(mu, projection.mT)
 
     if gamma.shape[1] == 1:
         squares, of_squares = (x * x).sum(-1, keepdim=True), gamma.expand(len(mu), 1)

@@ -52,7 +52,7 @@ def finish_on_all(
 
     def ridge_batch(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         x = x.to(ops.wide_dtype(layer.device)).to(layer.device)
-        return model.warped(x).to(layer.dtype), task.encode(y.to(layer.device), x.dtype)
+        return model.warped(x).to(layer.dtype), task.encode(ops.moved(y, layer.device), x.dtype)
 
     def newton_batch(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         x, targets = ridge_batch(x, y)
@@ -84,7 +84,8 @@ def _step_of_blend(
         for x, y in batches:
             for rows, labels in zip(x.split(_ROWS_IN_A_TILE), y.split(_ROWS_IN_A_TILE), strict=True):
                 z = layer(rows.to(layer.columns.typical))
-                yield z[:, moved], *task.newton_step(network.head(z), task.encode(labels.to(z.device), z.dtype))
+                outputs = ops.add_product(network.head.bias, z, network.beta)
+                yield z[:, moved], *task.newton_step(outputs, task.encode(ops.moved(labels, z.device), z.dtype))
 
     path = factorize(tiles(), len(moved), task.out_features, layer.device, group=group)
     alphas = path.alphas(_PENALTIES_OF_A_NEWTON_STEP, layer.dtype)
