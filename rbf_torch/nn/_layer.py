@@ -139,10 +139,10 @@ class RBFLayer(nn.Module):
         metric = torch.diag_embed(gamma)
         if axes is not None:
             scaled = axes * gamma.sqrt()[:, None]
-            metric = scaled.mT @ scaled + (metric if axes.shape[1] < axes.shape[2] else 0)
-        return (
-            metric if self.projection is None else (projection := self.projection.to(metric)).mT @ metric @ projection
-        )
+            metric = ops.matmul(scaled.mT, scaled) + (metric if axes.shape[1] < axes.shape[2] else 0)
+        if self.projection is None:
+            return metric
+        return ops.matmul(ops.matmul((projection := self.projection.to(metric)).mT, metric), projection)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -189,7 +189,7 @@ class RBFLayer(nn.Module):
         >>> layer.mu.detach().flatten()
         tensor([0., 2., 4.])
         """
-        with distributed.together(group):  # before a pass, which may be long
+        with distributed.working_on(self.device), distributed.together(group):  # before a pass, which may be long
             log_gamma, rule = (self._given_log_gamma, self._width_rule) if gamma is None else self._widths_from(gamma)
             centers = checked_centers(centers, self.n_centers, self.in_features)
             shape_of_axes = None if self.axes is None else self.axes.shape
@@ -197,7 +197,8 @@ class RBFLayer(nn.Module):
             if (is_streamed := group is not None or is_batches(x)) and labels is not None:
                 raise InputError("labels needs x as one tensor, and no group. Pass a sample of the rows.")
         if is_streamed:
-            return self._set(self._start_in_one_pass(x, starter, group), log_gamma)
+            with distributed.working_on(self.device):
+                return self._set(self._start_in_one_pass(x, starter, group), log_gamma)
         x = checked_input(self, checks.as_tensor("x", x))
         labels = None if labels is None else checked_labels(labels, x.shape[:-1])
         return self._set(starter.start(checks.as_rows("x", x.reshape(-1, self.in_features)), labels=labels), log_gamma)
@@ -218,7 +219,7 @@ class RBFLayer(nn.Module):
             raise InputError(f"weight must have shape (outputs, {self.n_centers}), not {tuple(weight.shape)}.")
         if self.basis != "gaussian" or self.axes is not None or self.dim != -1 or x.ndim != 2 or weight.ndim != 2:
             z = self(x.movedim(-1, self.dim)).movedim(self.dim, -1)
-            return (z @ weight.to(self.dtype).mT).movedim(-1, self.dim)
+            return ops.matmul(z, weight.to(self.dtype).mT).movedim(-1, self.dim)
         dtype = self._working_dtype
         projection = None if self.projection is None else self.projection.to(dtype)
         return ops.gaussian_sum(
@@ -262,8 +263,7 @@ class RBFLayer(nn.Module):
         if self.axes is not None:
             r2 = ops.ellipsoid_distances(x, *geometry, self.axes, precise=basis.takes_root)
             if self.basis == "gaussian":
-                z = ops.gaussian_of_squared(r2 - r2.detach().amin(-1, True) if self.normalize else r2, 1.0)
-                return z / z.sum(-1, True) if self.normalize else z
+                return ops.gaussian_of_squared(r2, 1.0, normalize=self.normalize, keep_ratios=keep_ratios)
         elif self.basis == "gaussian":
             return ops.gaussian(x, *geometry, normalize=self.normalize, keep_ratios=keep_ratios)
         else:

@@ -16,7 +16,7 @@ from rbf_torch.nn._similarity_layer import STRING_SIMILARITIES, SimilarityLayer,
 
 
 class RBFNetwork(nn.Module):
-    """h(x) = Σ_m β_m·z_m(x) + b, mapping (..., d) to (..., out_features).
+    """h(x) = Σ_m β_m·z_m(x) + b, mapping (..., d) to (..., out_features), or with the layer's dim=1 along that.
 
     Attributes:
         layer: An `RBFLayer`, a `SimilarityLayer`, or the `JoinedLayer` of a blend.
@@ -32,6 +32,8 @@ class RBFNetwork(nn.Module):
     def __init__(self, layer: Any, out_features: int, *, bias: bool = True) -> None:
         super().__init__()
         checks.require_count("out_features", out_features)
+        if getattr(layer, "dim", -1) not in (-1, 1):
+            raise InputError(f"A network takes rows (N, d) too, so its layer's dim must be -1 or 1, not {layer.dim}.")
         self.layer = layer
         self.head = nn.Linear(layer.n_centers, out_features, bias, layer.device, layer.dtype)
 
@@ -42,10 +44,11 @@ class RBFNetwork(nn.Module):
 
     def forward(self, x: Any) -> Tensor:
         layer, head = self.layer, self.head
-        # A solved head sums large terms of both signs, so it too is kept out of half precision.
+        # A solved head sums large terms of both signs, so it too is kept out of half precision and TF32.
         with ops.without_autocast(layer.device):
             # With no bias, the sign of the output far from all centres lies in activations too small for a float.
-            return head(layer(x, keep_ratios=True) if head.bias is None and isinstance(layer, RBFLayer) else layer(x))
+            z = layer(x, keep_ratios=True) if head.bias is None and isinstance(layer, RBFLayer) else layer(x)
+            return ops.apply_head(head, z) if self._dim == -1 else ops.apply_head(head, z.movedim(1, -1)).movedim(-1, 1)
 
     @torch.no_grad()
     def predict(self, x: Any, *, fused: bool | None = None) -> Tensor:
@@ -77,6 +80,11 @@ class RBFNetwork(nn.Module):
         return torch.cat(parts) if parts else self.head.weight.new_empty(0, *self._shape_of_output)
 
     @property
+    def _dim(self) -> int:
+        """Where x has its features, and the result its outputs."""
+        return getattr(self.layer, "dim", -1)
+
+    @property
     def _shape_of_output(self) -> tuple[int, ...]:
         return (self.head.out_features,)
 
@@ -89,16 +97,17 @@ class RBFNetwork(nn.Module):
         if x.shape == (0,) and isinstance(self.layer, SimilarityLayer):  # an empty list
             return self.head.weight.new_empty(0, self.head.out_features)
         if x.ndim < 2 or x.numel() == 0:
-            return self(x.to(self.layer.device)).to(x.device)
-        return self._in_tiles(self, x.flatten(end_dim=-2)).unflatten(0, x.shape[:-1])
+            return self(ops.moved(x, self.layer.device)).to(x.device)
+        x = x.movedim(self._dim, -1)
+        return self._in_tiles(self, x.flatten(end_dim=-2)).unflatten(0, x.shape[:-1]).movedim(-1, self._dim)
 
     def _fused_predict(self, x: Tensor, fused: bool) -> Tensor:
         layer, bias = self.layer, self.head.bias
         is_plain = type(self).forward is RBFNetwork.forward and type(layer).forward is RBFLayer.forward
-        if not is_plain or layer.basis != "gaussian" or layer.normalize:
+        if not is_plain or layer.basis != "gaussian" or layer.normalize or layer.axes is not None:
             raise InputError(
-                "fused=True needs a plain RBFNetwork on an RBFLayer with basis='gaussian' and normalize=False. "
-                "Leave fused out for this model."
+                "fused=True needs a plain RBFNetwork on an RBFLayer with basis='gaussian', normalize=False and no "
+                "axes. Leave fused out for this model."
             )
         x = checked_input(layer, x)
         rows, geometry = x.reshape(-1, x.shape[-1]), (layer.mu, layer.gamma, layer.projection)
@@ -106,15 +115,18 @@ class RBFNetwork(nn.Module):
         for tile in ops.row_tiles(len(rows), rows.shape[1] + outputs.shape[1], layer.device):
             part = ops.gaussian_product(rows[tile].to(layer.device), *geometry, self.beta, fused=fused)
             outputs[tile] = (part if bias is None else part.add_(bias)).to(x.device)
-        return outputs.view(*x.shape[:-1], outputs.shape[1])
+        return outputs.view(*x.shape[:-1], outputs.shape[1]).movedim(-1, self._dim)
 
     def _in_tiles(self, forward: Callable[[Any], Tensor], items: Tensor | list[Any]) -> Tensor:
         weight, is_tensor = self.head.weight, isinstance(items, Tensor)
         device = getattr(items, "device", weight.device)
-        outputs = torch.empty(len(items), len(weight), dtype=weight.dtype, device=device)
+        outputs = torch.empty(0, len(weight), dtype=weight.dtype, device=device)
         for tile in ops.row_tiles(len(items), max(weight.shape[1], *getattr(items, "shape", [])[1:], 1), weight.device):
             part: Any = items[tile]
-            outputs[tile] = forward(part.to(weight.device) if is_tensor else part).to(device)
+            part = forward(ops.moved(part, weight.device) if is_tensor else part).to(device)
+            if tile.start == 0:  # made from a result, so that under vmap it has the batch's dimension too
+                outputs = part.new_empty(len(items), len(weight), dtype=weight.dtype)
+            outputs[tile] = part
         return outputs
 
 

@@ -58,7 +58,9 @@ class RowNetwork(RBFNetwork):
         return super()._predict(x, fused) if fused else self(x)
 
     def _outputs(self, rows: Tensor) -> Tensor:
-        return self._in_tiles(super().forward if self.masses is None else lambda x: self.shares(x) @ self.beta, rows)
+        if self.masses is None:
+            return self._in_tiles(super().forward, rows)
+        return self._in_tiles(lambda x: ops.matmul(self.shares(x), self.beta), rows)
 
 
 class Interpolant(RowNetwork):
@@ -89,7 +91,7 @@ class Interpolant(RowNetwork):
 
     def _with_tail(self, x: Tensor) -> Tensor:
         outputs = RBFNetwork.forward(self, x)
-        return outputs if self.degree < 0 else outputs + self.monomials(x.to(outputs.dtype)) @ self.tail
+        return outputs if self.degree < 0 else outputs + ops.matmul(self.monomials(x.to(outputs.dtype)), self.tail)
 
 
 class NearestNeighbors(RowNetwork):
@@ -107,7 +109,7 @@ class NearestNeighbors(RowNetwork):
         x = checked_input(self.layer, checks.as_tensor("x", x))
         if x.ndim != 2:
             raise InputError(f"x must have shape (rows, {x.shape[-1]}), not {tuple(x.shape)}. Reshape it.")
-        return _Search.apply(checks.as_floats("x", x).to(self.layer.device), self.layer.mu.detach(), self.k)
+        return _Search.apply(ops.moved(checks.as_floats("x", x), self.layer.device), self.layer.mu.detach(), self.k)
 
     def votes(self, r2: Tensor, neighbors: Tensor) -> Tensor:
         """(n, k): how much each of the neighbours counts, up to a factor."""
@@ -124,7 +126,7 @@ class NearestNeighbors(RowNetwork):
 
     def _mean(self, rows: Tensor, r2: Tensor, indices: Tensor) -> Tensor:
         if self.weighted:  # the search has no gradient
-            r2 = (rows.to(r2.device).to(r2.dtype)[:, None] - self.layer.mu[indices]).square().sum(2)
+            r2 = (ops.moved(rows, r2.device).to(r2.dtype)[:, None] - self.layer.mu[indices]).square().sum(2)
         # Equal weights are summed before they are divided, so that tied votes are exactly equal.
         weights = self.votes(r2, indices).to(self.beta.dtype)[..., None]
         return (weights * self.beta[indices]).sum(1) / weights.sum(1)

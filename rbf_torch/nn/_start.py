@@ -47,7 +47,9 @@ class Starter:
                 projection, of_all_rows = principal_directions(x, len(projection), generator), None
             gamma: Tensor | float | None = None
             if self.width_rule == "spacing":
-                gamma = spacing_gamma(projected(mu.to(x), projection), projected(x, projection)).cpu()
+                gamma = spacing_gamma(
+                    projected(ops.moved(mu, x.device).to(x.dtype), projection), projected(x, projection)
+                ).cpu()
             elif self.width_rule == "variance":
                 gamma = of_all_rows or starting_gamma(projected(x, projection), weights)
         axes = None if self.shape_of_axes is None else starting_axes(self.shape_of_axes, generator)
@@ -55,7 +57,7 @@ class Starter:
 
 
 def projected(x: Tensor, projection: Tensor | None) -> Tensor:
-    return x if projection is None else ops.inner_products(x, projection.to(x))
+    return x if projection is None else ops.inner_products(x, ops.moved(projection, x.device).to(x.dtype))
 
 
 def principal_directions(x: Tensor, count: int, generator: torch.Generator | None) -> Tensor:
@@ -64,7 +66,7 @@ def principal_directions(x: Tensor, count: int, generator: torch.Generator | Non
     rows, directions = rows - rows.mean(0), ops.uniform((x.shape[1], count), rows.device, generator) - 0.5
     for _ in range(8):
         directions = torch.linalg.qr(rows.mT @ (rows @ directions)).Q
-    return directions.mT
+    return directions.mT.to(x.dtype)
 
 
 def starting_axes(shape: torch.Size, generator: torch.Generator | None) -> Tensor:

@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 from rbf_torch.ops._devices import without_autocast
 from rbf_torch.ops._distances import lifted, scaled_distances
 from rbf_torch.ops._linalg import inner_products
+from rbf_torch.ops._products import product
 
 LOG2_E = math.log2(math.e)
 # Denormal numbers are up to 58× slower. These floors leave room for a gradient to multiply an activation.
@@ -31,9 +32,20 @@ def gaussian(
     With `normalize`, each row sums to 1. With `keep_ratios`, a row near the floor is scaled up as a whole, and
     is still next to nothing. A sum of it then has the sign of the plain formula in float64, even if that is 0.
     """
+    return _exp2_(scaled_distances(x, mu, _times(gamma, -LOG2_E), projection), normalize, keep_ratios)
+
+
+def gaussian_of_squared(r2: Tensor, gamma: float, *, normalize: bool = False, keep_ratios: bool = False) -> Tensor:
+    """exp(−γ·r²), for distances that are already known."""
+    return _exp2_(_times(r2, -gamma * LOG2_E), normalize, keep_ratios)
+
+
+def _times(values: Tensor, factor: float) -> Tensor:
     # The ONNX exporter rounds a Python number to float32, even in a float64 model.
-    to_base_two = gamma.new_tensor(-LOG2_E) if torch.compiler.is_exporting() else -LOG2_E
-    power = scaled_distances(x, mu, gamma * to_base_two, projection)
+    return values * (values.new_tensor(factor) if torch.compiler.is_exporting() else factor)
+
+
+def _exp2_(power: Tensor, normalize: bool, keep_ratios: bool) -> Tensor:
     # A shift comes before the floor, which would otherwise make all far centres equal.
     if normalize:
         z = floored_exp2_(power - power.detach().amax(-1, keepdim=True))
@@ -44,11 +56,6 @@ def gaussian(
         power.detach().sub_(largest * is_far).add_(lowest * is_far)
         return floored_exp2_(power) * (largest > _UNDERFLOW_OF_FLOAT64)
     return floored_exp2_(power)
-
-
-def gaussian_of_squared(r2: Tensor, gamma: float) -> Tensor:
-    """exp(−γ·r²), for trying several widths on one set of distances."""
-    return floored_exp2_(r2 * (-gamma * LOG2_E))
 
 
 def floored_exp2_(power: Tensor) -> Tensor:
@@ -77,7 +84,7 @@ class _WeightedExponentials(torch.autograd.Function):
         z = floored_exp2_(power.sub_(power.amax(1, keepdim=True)) if normalize else power)
         if normalize:
             z /= z.sum(1, keepdim=True)
-        outputs = z @ weight.mT
+        outputs = product(z, weight.mT)
         context.save_for_backward(rows, coefficients, weight, z, outputs if normalize else None)
         return outputs
 
@@ -87,16 +94,17 @@ class _WeightedExponentials(torch.autograd.Function):
         rows, coefficients, weight, z, normalized_outputs = context.saved_tensors
         needs_rows, needs_coefficients, needs_weight, _ = context.needs_input_grad
         with without_autocast(z.device):
-            of_weight = upstream.mT @ z if needs_weight else None
+            of_weight = product(upstream.mT, z) if needs_weight else None
             if not (needs_rows or needs_coefficients):
                 return None, None, of_weight, None
             scaled = upstream / LOG2_E
             if len(weight) == 1 and normalized_outputs is None:
                 # The powers' gradient is z with its rows and columns scaled, so the scales can go outside.
-                of_rows = (z @ (coefficients * weight.mT)).mul_(scaled) if needs_rows else None
-                return of_rows, ((rows * scaled).mT @ z).mul_(weight).mT, of_weight, None
-            of_power = scaled @ weight
+                of_rows = product(z, coefficients * weight.mT).mul_(scaled) if needs_rows else None
+                return of_rows, product((rows * scaled).mT, z).mul_(weight).mT, of_weight, None
+            of_power = product(scaled, weight)
             if normalized_outputs is not None:
                 of_power -= (scaled * normalized_outputs).sum(1, keepdim=True)
             of_power *= z
-            return of_power @ coefficients if needs_rows else None, (rows.mT @ of_power).mT, of_weight, None
+            of_rows = product(of_power, coefficients) if needs_rows else None
+            return of_rows, product(rows.mT, of_power).mT, of_weight, None

@@ -98,7 +98,8 @@ class Large(PartPlan):
         return "large and stiff" if self.is_stiff else "large and free"
 
     def fit_part(self, problem: Problem, pace: Pace) -> Part:
-        n_held_out, are_classes = min(max(len(problem) // 20, 500), problem.n_scored // 2), bool(problem.task.n_classes)
+        n_held_out = problem.n_apart or min(max(len(problem) // 20, 500), problem.n_scored // 2)
+        are_classes = bool(problem.task.n_classes)
         rows = Rows(LargeUnits.inputs(problem.columns, problem.cells), problem.y, problem.weights)
         batch_size = 256 if self.is_stiff else 512
         plan = Gradient(
@@ -178,8 +179,10 @@ class PartPlanner:
             yield {"full": self._full, "members": self._members, "grown": self._grown}[method]()
 
     def _of_blend(self) -> Iterator[PartPlan]:
-        n_rows, n_outputs = self.problem.y.shape
-        may_be_large = self.effort.large_steps > 0 and n_rows >= _FEWEST_ROWS_FOR_A_LARGE_NETWORK
+        n_rows, n_outputs = self.problem.training.y.shape
+        # Its few held-out rows would have relatives among the others.
+        may_be_large = self.effort.large_steps > 0 and self.problem.blocks is None
+        may_be_large &= n_rows >= _FEWEST_ROWS_FOR_A_LARGE_NETWORK
         if n_rows <= _LONG_TABLE:
             yield self._full()
         if may_be_large and n_outputs >= _MANY_OUTPUTS:
@@ -207,7 +210,9 @@ class PartPlanner:
     def _members(self) -> Members:
         """The fewer and the noisier the rows, the sooner they are learned, and the more a prior counts."""
         problem, effort = self.problem, self.effort
-        noise = self._least_loss / max(float(problem.loss(problem.constant.expand(len(problem), -1))), 1e-12)
+        noise = self._least_loss / max(
+            float(problem.loss(problem.constant.expand(problem.n_apart or len(problem), -1))), 1e-12
+        )
         share = min(max(len(problem) / 10_000, 0.075), 1) * min(math.sqrt(30 / self._n_columns), 1)
         steps = max(round(effort.member_steps * share * self._longer), 100)
         decay = min(1_000 * min(noise, 0.5) ** 0.5 / len(problem), 2)

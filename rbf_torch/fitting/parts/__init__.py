@@ -5,9 +5,10 @@ from rbf_torch.fitting.parts._full import fit_full_part
 from rbf_torch.fitting.parts._grown import fit_grown
 from rbf_torch.fitting.parts._linear import fit_linear
 from rbf_torch.fitting.parts._members import fit_members
-from rbf_torch.fitting.parts._problem import Pace, Part, Problem
+from rbf_torch.fitting.parts._problem import MOST_SCORED_ROWS, Pace, Part, Problem
 
 __all__ = [
+    "MOST_SCORED_ROWS",
     "Blend",
     "Pace",
     "Part",

@@ -22,44 +22,57 @@ def fit_full_part(
 
     Widths that have seen a row flatter its leave-one-out prediction. So they are blind to the first fifth of the rows
     or, where rows are few, each fold is predicted with the widths of the others, and the model takes their mean.
+    Rows that come in blocks are predicted without their whole fold.
 
     With `recalls`, the noise belongs to the row and not to its measurement, so a copy of a centre gets its target.
     """
-    columns, sample = problem.columns, problem.first(_MOST_ROWS_FOR_WIDTHS)
-    spread = (sample.y - problem.mean).square().mean().sqrt().clamp_min(1e-12)
-    rows = Rows(sample.cells.values, (sample.y - problem.mean) / spread, sample.weights)
+    columns, sample = problem.columns, problem[: problem.n_apart + _MOST_ROWS_FOR_WIDTHS].training
+    spread = sample.centered.square().mean().sqrt().clamp_min(1e-12)
+    rows = Rows(sample.cells.values, sample.centered / spread, sample.weights)
     features, own = FullUnits.features(columns, sample.cells), FullUnits.feature_columns(columns)
+    everything, scored = torch.arange(len(rows), device=problem.device), problem.cells[: problem.n_scored]
 
-    def widths_from(index: Tensor | slice, batch_size: int, pace: Pace) -> KernelFit:
+    def widths_from(index: Tensor, batch_size: int, pace: Pace) -> KernelFit:
         of_terms = [term[index] for term in features]
         return fit_kernel(of_terms, own, rows[index], steps, batch_size, problem.generator, pace=pace)
 
-    def solved(fit: KernelFit) -> tuple[Tensor, Tensor]:
-        return fit.solve([term[:n_centers] for term in features], rows.y[:n_centers], sample.weights[:n_centers])
+    def solved(fit: KernelFit, index: Tensor) -> tuple[FullUnits, Tensor, Tensor]:
+        """The units at the first of those rows, their β, and their leave-one-out predictions."""
+        centers = sample.cells[index := index[:n_centers]]
+        beta, left_out = fit.solve([term[index] for term in features], rows.y[index], sample.weights[index])
+        state = {"values": centers.values, "levels": centers.levels.int(), "recall": beta.new_empty(0)}
+        return FullUnits(state | fit.kernel.state_dict(prefix="kernel.")), beta, left_out
 
-    if len(rows) >= _ROWS_TO_SPARE_A_FIFTH:
-        n_unseen = len(rows) // 5
-        beta, left_out = solved(fit := widths_from(slice(n_unseen, None), batch_size, pace))
+    def held_out_of(units: FullUnits, beta: Tensor, left_out: Tensor) -> Tensor:
+        """At the scored rows. If those begin with the centres, each of these is left out."""
+        left_out = left_out[: 0 if problem.n_apart else len(scored)]
+        return torch.cat([left_out, units.weighted_sum(columns, scored[len(left_out) :], beta)])
+
+    if problem.n_apart or (len(rows) >= _ROWS_TO_SPARE_A_FIFTH and not problem.needs_folds):
+        n_blind = 0 if problem.n_apart else len(rows) // 5
+        units, beta, left_out = solved(fit := widths_from(everything[n_blind:], batch_size, pace), everything)
+        held_out, n_unseen = held_out_of(units, beta, left_out), n_blind or len(scored)
     else:
-        n_unseen = len(rows)
-        fold, fits, left_out = problem.folds(_FOLDS), list[KernelFit](), torch.empty_like(rows.y[:n_centers])
-        for number in range(_FOLDS):
+        folds, fits, n_unseen = sample.folds(_FOLDS), list[KernelFit](), len(scored)
+        held_out = torch.zeros_like(rows.y[: len(scored)])
+        for weights, shares in zip(folds.weights, folds.shares[:, : len(scored)], strict=True):
+            seen, mine = everything[weights > 0], shares > 0
             fits.append(
                 widths_from(
-                    fold != number,
-                    batch_size * 3 // 4,
-                    lambda done: _FOLDS * pace((len(fits) + done) / _FOLDS) - len(fits),
+                    seen, batch_size * 3 // 4, lambda done: _FOLDS * pace((len(fits) + done) / _FOLDS) - len(fits)
                 )
             )
-            left_out = solved(fits[-1])[1].where(fold[:n_centers, None] == number, left_out)
-        beta = solved(fit := KernelFit.mean_of(fits))[0]
+            if problem.needs_folds:
+                units, beta, _ = solved(fits[-1], seen)
+                outputs = units.weighted_sum(columns, scored[mine], beta)
+            else:
+                outputs = held_out_of(*solved(fits[-1], everything))[mine]
+            held_out[mine] += shares[mine, None] * outputs
+        units, beta, _ = solved(fit := KernelFit.mean_of(fits), everything)
 
-    centers = sample.cells[:n_centers]
-    state = {"values": centers.values.clone(), "levels": centers.levels.int(), "recall": beta.new_empty(0)}
-    units = FullUnits(state | fit.kernel.state_dict(prefix="kernel."))
-    others = units.weighted_sum(columns, problem.cells[len(centers) : problem.n_scored], beta)
     if recalls:
-        _, which, counts = FullUnits.fingerprints(centers).unique(return_inverse=True, return_counts=True)
+        _, which, counts = FullUnits.fingerprints(sample.cells[:n_centers]).unique(
+            return_inverse=True, return_counts=True
+        )
         units.recall = fit.noise / sample.weights[:n_centers] / counts[which]
-    part = problem.from_least_squares(units, beta * spread, torch.cat([left_out, others])[: problem.n_scored] * spread)
-    return replace(part, n_unseen=n_unseen)
+    return replace(problem.from_least_squares(units, beta * spread, held_out * spread), n_unseen=n_unseen)

@@ -29,31 +29,30 @@ def fit_grown(
     It gives up if the held-out loss is above `hopeless` after a fifth of the rounds.
     """
     n_scored, task, bias = problem.n_scored, problem.task, problem.constant
-    problem = problem.first(_MOST_ROWS)
-    fold, device = problem.folds(n_folds), problem.device
-    weights = (fold != torch.arange(n_folds, device=device)[:, None])[:, None] * problem.weights
+    problem = problem[: problem.n_apart + _MOST_ROWS]
+    folds, device, n_checked = problem.folds(n_folds), problem.device, problem.n_apart or len(problem)
+    weights = folds.weights[:, None]
     y, search = problem.y.mT.contiguous(), BumpSearch(problem, weights[:, 0])
     family = _Family(n_folds, len(problem), problem.generator, device)
     outputs = bias[:, None].repeat(n_folds, 1, len(problem))
     moved, steps = [0], [y.new_zeros(n_folds, 1, len(y))]  # the unit of each change of β, and those changes
 
     def held_out() -> Tensor:
-        return outputs.gather(0, fold.expand(1, len(y), -1))[0].mT
+        return (outputs[..., :n_checked] * folds.shares[:, None, :n_checked]).sum(0).mT
 
     best_round, best_outputs, least, gained_at = 0, held_out(), float(problem.loss(held_out())), 0
     for number in range(1, rounds + 1):
         # The less noise there is, the more a few rows can be believed.
         penalty = 1.0 if task.n_classes else 6 * max(least, 1e-6) ** 0.5
-        expected = task.expected(outputs)
-        residuals, curvature = (y - expected) * weights, task.curvature(expected) * weights
+        residuals, curvature = (term * weights for term in task.descent(outputs, y))
         numbers, z = family.parents()
         parents, children = z.chunk(2, 1)
         moved += numbers + family.add(numbers, search.best(parents, residuals, curvature, penalty, children), children)
 
-        hessian = torch.stack([(of_fold * own) @ of_fold.mT for of_fold, own in zip(z, curvature, strict=True)])
+        hessian = torch.stack([ops.matmul(units * own, units.mT) for units, own in zip(z, curvature, strict=True)])
         hessian.diagonal(dim1=1, dim2=2).mul_(1 + 1e-5).add_(penalty)
-        steps.append(learning_rate * torch.linalg.solve_ex(hessian, (residuals @ z.mT).mT).result)
-        outputs.baddbmm_(steps[-1].mT, z)
+        steps.append(learning_rate * torch.linalg.solve_ex(hessian, ops.matmul(residuals, z.mT).mT).result)
+        outputs = ops.add_product(outputs, steps[-1].mT, z)
 
         is_over = pace(number / rounds) >= 1
         if number % _ROUNDS_BETWEEN_CHECKS == 0 or is_over:  # only here does the loop wait for the device
@@ -68,7 +67,7 @@ def fit_grown(
     changes = torch.cat(steps[: best_round + 1], 1) / n_folds
     factors = family.factors()[:, moved[: changes.shape[1]]]
     units, beta, shift = _pruned(problem, search, factors.flatten(0, 1), changes.flatten(0, 1), best_outputs)
-    return Part(units, beta, bias + shift, best_outputs[:n_scored], is_mean_of_folds=True)
+    return Part(units, beta, bias + shift, best_outputs[:n_scored], is_mean_of_folds=not problem.n_apart)
 
 
 class _Family:
@@ -115,7 +114,7 @@ def _pruned(
     """Equal units are merged, and those that hardly vary go into a shift of the bias."""
     distinct, which = factors.sort(1).values.unique(dim=0, return_inverse=True)
     beta = ops.sum_by_label(beta[None], which[None, None], len(distinct))[0, 0].float()
-    units, cells = search.units(distinct), problem.cells[:2_048]
+    units, cells = search.units(distinct), problem.training.cells[:2_048]
     sums = beta.new_zeros(2, len(beta))
     for tile in ops.row_tiles(len(cells), 4 * len(beta), problem.device):
         z = units(problem.columns, cells[tile])
@@ -125,6 +124,6 @@ def _pruned(
     variances = (mean_square - mean**2 + (len(cells) < len(problem)) / len(cells)) * beta.square().mean(1)
     allowed = _NEGLIGIBLE * (1.0 if problem.task.n_classes else problem.loss(held_out))
     ordered, order = variances.sort(stable=True)
-    n_dropped = min(int((ordered.cumsum(0) <= allowed).sum()), len(order) - 1)
+    n_dropped = min(int((ops.running_sums(ordered) <= allowed).sum()), len(order) - 1)
     dropped, kept = order[:n_dropped], order[n_dropped:].flip(0)
-    return search.units(distinct[kept]), beta[kept], mean[dropped] @ beta[dropped]
+    return search.units(distinct[kept]), beta[kept], ops.matmul(mean[dropped], beta[dropped])

@@ -35,9 +35,8 @@ class _Members(nn.Module):
     def forward(self, cells: Cells, kept: Tensor | None = None) -> Tensor:
         """(members, out, N). `kept` is dropout's factor on the activations."""
         z, additive = self.units.by_member(cells)
-        return torch.baddbmm(
-            torch.baddbmm(self.bias + self.shift, self.mixing, additive), self.beta, z if kept is None else z * kept
-        )
+        linear = ops.add_product(self.bias + self.shift, self.mixing, additive)
+        return ops.add_product(linear, self.beta, z if kept is None else z * kept)
 
 
 @torch.inference_mode(False)
@@ -46,25 +45,24 @@ def fit_members(
     problem: Problem, pace: Pace, *, n_members: int, n_centers: int, steps: int, batch_size: int, weight_decay: float
 ) -> Part:
     """AdamW under a cosine schedule, with a moving average of the weights, and one early stop for all the members."""
-    fold, generator = problem.folds(n_members), problem.device_generator()
-    is_held_out = (fold == torch.arange(n_members, device=problem.device)[:, None])[:, None]
-    shares, y = ~is_held_out * problem.weights / batch_size, problem.y.mT.contiguous()
-    model = _Members(_starting_units(problem, n_members, n_centers), problem.constant)
+    folds, generator, n_apart = problem.folds(n_members), problem.device_generator(), problem.n_apart
+    shares, y = folds.weights[:, None] / batch_size, problem.y.mT.contiguous()
+    model = _Members(_starting_units(problem.training, n_members, n_centers), problem.constant)
     average, best = copy.deepcopy(model), copy.deepcopy(model)
     weights, averages = list(model.parameters()), list(average.parameters())
     adam = Adam(weights, weight_decay=weight_decay)
 
     def held_out(model: _Members, n_rows: int) -> Tensor:
         tiles = [slice(start, min(start + _TILE, n_rows)) for start in range(0, n_rows, _TILE)]
-        return torch.cat([(model(problem.cells[tile]) * is_held_out[..., tile]).sum(0).mT for tile in tiles])
+        return torch.cat([(model(problem.cells[tile]) * folds.shares[:, None, tile]).sum(0).mT for tile in tiles])
 
-    n_checked, least, misses = min(len(problem), _ROWS_TO_STOP_BY), math.inf, 0
+    n_checked, least, misses = min(problem.n_scored, _ROWS_TO_STOP_BY), math.inf, 0
     done, between_checks = 0.0, max(n_checked // 40, 20)
-    for step, rows in enumerate(_batches(len(problem), batch_size, generator), 1):
+    for step, rows in enumerate(_batches(n_apart, len(problem), batch_size, generator), 1):
         kept = y.new_empty(n_centers, len(rows)).bernoulli_(1 - _DROPOUT, generator=generator).div_(1 - _DROPOUT)
-        with torch.enable_grad():
+        with torch.enable_grad(), ops.without_autocast(problem.device):
             outputs = model(problem.cells[rows], kept)
-            slope = (problem.task.expected(outputs.detach()) - y[:, rows]) * shares[..., rows]
+            slope = -problem.task.descent(outputs.detach(), y[:, rows])[0] * shares[..., rows]
             (outputs * slope).sum().backward()
         adam.step(_LEARNING_RATE * min(step / _WARM_UP_STEPS, 1) * math.cos(math.pi / 2 * done) ** 2)
         for mean, weight in zip(averages, weights, strict=True):
@@ -78,14 +76,14 @@ def fit_members(
             if done >= 1 or (misses >= _PATIENCE and not loss < 1.02 * least):
                 break
 
-    _find_peaks(best.units, problem)
+    _find_peaks(best.units, problem.training)
     beta = torch.cat([best.beta, best.mixing], 2).mT.flatten(0, 1) / n_members
     return Part(
         best.units,
         beta,
         (best.bias + best.shift).mean(0)[:, 0],
         held_out(best, problem.n_scored),
-        is_mean_of_folds=True,
+        is_mean_of_folds=not n_apart,
     )
 
 
@@ -118,9 +116,10 @@ def _starting_units(problem: Problem, n_members: int, n_centers: int) -> MemberU
     return units
 
 
-def _batches(n_rows: int, size: int, generator: torch.Generator) -> Iterator[Tensor]:
+def _batches(start: int, stop: int, size: int, generator: torch.Generator) -> Iterator[Tensor]:
+    n_rows = stop - start
     while True:
-        yield from ops.permutation(n_rows, generator.device, generator).split(size)[: max(n_rows // size, 1)]
+        yield from (start + ops.permutation(n_rows, generator.device, generator)).split(size)[: max(n_rows // size, 1)]
 
 
 def _find_peaks(units: MemberUnits, problem: Problem) -> None:
