@@ -109,6 +109,7 @@ def parser() -> argparse.ArgumentParser:
     export = command("export", "Write a model as ONNX, with the scaling of its columns inside.")
     for user_of_model in (predict, evaluate, centers, export):
         user_of_model.add_argument("model", type=Path, metavar="MODEL", help="a file that fit wrote")
+        user_of_model.add_argument("--target", metavar="COLUMN", help="of a model of several targets, use only this")
     for user_of_rows in (predict, evaluate):
         user_of_rows.add_argument("table", type=Path, metavar="TABLE", help=f"{_TABLE}, with the model's columns")
         user_of_rows.add_argument(
@@ -146,7 +147,7 @@ def _add_table(command: argparse.ArgumentParser) -> None:
     source = command.add_mutually_exclusive_group(required=True)
     source.add_argument("table", nargs="?", type=Path, metavar="TABLE", help=_TABLE)
     source.add_argument("--dataset", metavar="NAME", help="in place of TABLE: breast_cancer, diabetes, digits or iris")
-    command.add_argument("--target", metavar="COLUMN", help="the column to predict")
+    command.add_argument("--target", action="append", metavar="COLUMN", help="the column to predict; fit takes several")
     command.add_argument("--task", choices=["regression", "classification"], help="default: inferred from the target")
     command.add_argument(
         "--drop", action="append", default=[], metavar="COLUMN", help="leave a column out; may be repeated"

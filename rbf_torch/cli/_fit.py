@@ -15,7 +15,16 @@ from rbf_torch import paths, recipe, reports
 from rbf_torch.cli._progress import Progress
 from rbf_torch.cli._terminal import note, say
 from rbf_torch.fitting import MOST_CENTERS, Score
-from rbf_torch.tables import Classes, FitCallback, FitInterrupted, FitOptions, PreparedTable, TableModel, TextColumn
+from rbf_torch.tables import (
+    Classes,
+    FitCallback,
+    FitInterrupted,
+    FitOptions,
+    MultiTargetModel,
+    PreparedTable,
+    TableModel,
+    TextColumn,
+)
 
 _KINDS = {"number": "Numbers", "date": "Dates", "text": "Categories", "string": "Whole strings"}
 _SCORED = {"network": "RBF network", "linear": "linear baseline", "constant": "constant baseline"}
@@ -28,16 +37,13 @@ def fit(options: Namespace) -> None:
             model = TableModel.fit(options.table, options.target, callback=display, **flags)
         except FitInterrupted as stop:
             model = stop.best
-    summary = model.summary
+    models = [*model.models.values()] if isinstance(model, MultiTargetModel) else [model]
     if _is_first_rank(options.distributed):
-        _note_outcome(summary, options, display.search_limit)
-        for line in (
-            [json.dumps(summary)]
-            if options.json
-            else _summary_lines(model, display.dropped_copies, _which_rows(options))
-        ):
+        _note_outcome(models[-1].summary, options, display.search_limit)
+        lines = (line for one in models for line in _summary_lines(one, display.dropped_copies, _which_rows(options)))
+        for line in [json.dumps(model.summary)] if options.json else lines:
             say(line)
-    if summary["interrupted"]:
+    if models[-1].summary["interrupted"]:
         sys.exit(130)
 
 
@@ -46,7 +52,7 @@ def compare(options: Namespace) -> None:
     given = FitOptions.of(_flags(options, "centers", "seeds", "output") | {"method": "gradient"})
     settings = given.settings()
     with contextlib.closing(_Display()) as display:
-        table = given.open(options.table, options.target, progress=display.on_rows)
+        table = given.open(options.table, options.target and options.target[-1], progress=display.on_rows)
     runs = recipe.compare(table.x, table.y, settings, options.centers, options.seeds, n_classes=table.n_classes)
     _describe(table)
     metric, outcomes = reports.metric_of(table.target), []
@@ -205,7 +211,7 @@ def _summary_lines(model: TableModel, dropped_copies: bool, which_rows: str) -> 
             if held_out[key] is not None:
                 yield f"  {name:<19}{reports.score_text(metric, held_out[key]):>10}"
         others = (other for other in names if other != metric and scores.get(other) is not None)
-        yield f"The network's {', '.join(f'{names[other]} {reports.score_text(other, scores[other])}' for other in others)}"
+        yield "  Also " + ", ".join(f"{names[other]} {reports.score_text(other, scores[other])}" for other in others)
         yield from (f"  {line}" for line in reports.confusion_lines(scores.get("confusion_matrix")))
     else:
         yield "There are too few rows to hold some out for a score."

@@ -8,21 +8,23 @@ from argparse import Namespace
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from rbf_torch.cli._encoders import encoded, for_terminal
 from rbf_torch.cli._progress import Progress
 from rbf_torch.cli._terminal import note, say, write_out
+from rbf_torch.errors import InputError, quoted
 from rbf_torch.paths import format_of
 from rbf_torch.reports import score_lines
-from rbf_torch.tables import Reading, TableModel, replace_file
+from rbf_torch.tables import MultiTargetModel, Reading, TableModel, replace_file
 
 
 def predict(options: Namespace) -> None:
-    model = _model(options)
+    model = _model(options, takes_several=True)
     reading, keep = _reading(options), [name.strip() for name in options.keep]
-    unwanted = ["novelty"] * (options.no_novelty and model.novelty is not None)
+    unwanted = ["novelty"] * (options.no_novelty and (isinstance(model, MultiTargetModel) or model.novelty is not None))
     with contextlib.closing(Progress()) as progress:
         parts = model.predict_tables(
             model.read_parts(options.table, keep=keep, reading=reading, progress=partial(progress.rows, "Predicted")),
@@ -38,31 +40,40 @@ def predict(options: Namespace) -> None:
 
 
 def centers(options: Namespace) -> None:
-    _write([TableModel.load(options.model).centers().reset_index(allow_duplicates=True)], options.output)
+    _write([_model(options).centers().reset_index(allow_duplicates=True)], options.output)
 
 
 def export(options: Namespace) -> None:
-    model = TableModel.load(options.model)
+    model = _model(options)
     model.export(options.output)
     say(f"Wrote {options.output}. Its input x is float64, with {len(model.features):,} columns in the table's units.")
 
 
 def evaluate(options: Namespace) -> None:
-    model = _model(options)
-    reading = _reading(options)
-    with contextlib.closing(Progress()) as progress:
-        parts = model.read_parts(options.table, reading=reading, progress=partial(progress.rows, "Read"))
-        scores = model.evaluate_tables(parts, reading=reading)
+    whole, reading, scores = _model(options, takes_several=True), _reading(options), {}
+    is_one = not isinstance(whole, MultiTargetModel)
+    for model in [whole] if is_one else whole.models.values():
+        with contextlib.closing(Progress()) as progress:
+            parts = whole.read_parts(options.table, reading=reading, progress=partial(progress.rows, "Read"))
+            scores[model.target.name] = model.evaluate_tables(parts, reading=reading)
     if options.json:
-        say(json.dumps(scores))
+        say(json.dumps(scores[whole.target.name] if is_one else {"targets": scores}))
         return
-    for line in score_lines(scores):
-        say(line)
+    for name, own in scores.items():
+        for line in score_lines(own) if is_one else [f"{name}:", *(f"  {line}" for line in score_lines(own))]:
+            say(line)
 
 
-def _model(options: Namespace) -> TableModel:
-    model = TableModel.load(options.model)
-    return model if options.threshold is None else model.with_threshold(options.threshold)
+def _model(options: Namespace, *, takes_several: bool = False) -> Any:
+    """As `--target` and `--threshold` have it."""
+    model: Any = TableModel.load(options.model)
+    threshold = getattr(options, "threshold", None)
+    if options.target is not None:
+        several = model if isinstance(model, MultiTargetModel) else MultiTargetModel({model.target.name: model})
+        model = several[options.target.strip()]
+    if isinstance(model, MultiTargetModel) and (threshold is not None or not takes_several):
+        raise InputError(f"This model predicts {quoted([*model.models])}. Choose one with --target COLUMN.")
+    return model if threshold is None else model.with_threshold(threshold)
 
 
 def _reading(options: Namespace) -> Reading:

@@ -73,7 +73,7 @@ class Rows(_Weighted):
         return replace(self, x=x)
 
     def with_weights(self) -> "Rows":
-        """With weights of 1 if there were none, and nothing else beside x and y, so that any such rows can be joined."""
+        """Only x, y and weights, which are 1 if there were none. Any such rows can be joined."""
         return Rows(self.x, self.y, torch.ones_like(self.y[:, 0]) if self.weights is None else self.weights)
 
     def with_outputs(self, values: Tensor) -> "Outputs":

@@ -13,6 +13,7 @@ from rbf_torch.data import Rows
 from rbf_torch.errors import warn
 from rbf_torch.estimators._arrays import dense, merged_rows, weighted_rows
 from rbf_torch.estimators._base import TorchEstimator, isolated
+from rbf_torch.nn import widest_gamma
 
 _DEFAULT_CENTERS = 100
 
@@ -58,8 +59,8 @@ class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TorchEstima
         with isolated(self.device) as device:
             points, weights = (torch.from_numpy(part).to(ops.wide_dtype(device)).to(device) for part in distinct)
             rows = Rows(points, points[:, :0], weights)
-            self.gamma_ = family.starting_gamma(rows) if self.gamma is None else self.gamma
             centers = family.centers(rows, self.n_centers or _DEFAULT_CENTERS, ops.seeded(self._seed()))
+            self.gamma_ = self.gamma or max(family.starting_gamma(rows), widest_gamma(centers, points))
             self.network_ = family.layer(centers, self.gamma_)
         self._n_features_out = len(centers)
         if self.n_centers not in (None, "all", len(centers)):

@@ -126,7 +126,7 @@ def select(
         training, held_out = _split(rows, kind, sizes, penalty, generator)
         merged = training.merged()
         scatter = 0.0 if held_out is not None or merged is training else _variance(training) - _variance(merged)
-        validation = Validation(merged, held_out, kind, alpha, family, max(scatter, 0.0))
+        scorer = Validation(merged, held_out, kind, alpha, family, max(scatter, 0.0))
         start = family.starting_gamma(training)
         if gamma is None and not family.has_width:
             gamma = start
@@ -135,10 +135,10 @@ def select(
         for size in sizes:
             centers = family.centers(training, size, generator)
             if gamma is None:
-                tried = _search_gamma(validation, centers, start, winners[-1][0].gamma if winners else None)
+                tried = _search_gamma(scorer, centers, start, winners[-1][0].gamma if winners else None)
             else:
                 gammas = checks.as_numbers("gamma", gamma).unique().tolist()
-                tried = validation.scores(centers, gammas)
+                tried = scorer.scores(centers, gammas)
             scores += tried
             winners.append((_best(tried), size, centers))
             if progress is not None:

@@ -10,8 +10,9 @@ from rbf_torch.nn._model import Model
 from rbf_torch.nn._network import RBFNetwork
 from rbf_torch.nn._row_networks import Interpolant, NearestNeighbors, RowNetwork
 from rbf_torch.nn._similarity_layer import SIMILARITIES, STRING_SIMILARITIES, SimilarityLayer
+from rbf_torch.nn._start import widest_gamma
 from rbf_torch.nn._warp import ColumnWarp
-from rbf_torch.nn._widths import spacing_gamma, starting_gamma
+from rbf_torch.nn._widths import starting_gamma
 
 __all__ = [
     "BASES",
@@ -30,7 +31,7 @@ __all__ = [
     "basis_of",
     "initialize",
     "similarity",
-    "spacing_gamma",
     "starting_gamma",
     "undisturbed",
+    "widest_gamma",
 ]

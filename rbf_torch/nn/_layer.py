@@ -16,7 +16,7 @@ from rbf_torch.errors import InputError
 from rbf_torch.nn._bases import BASES, basis_of
 from rbf_torch.nn._centers import checked_centers, checked_labels
 from rbf_torch.nn._start import Start, Starter, projected, starting_axes
-from rbf_torch.nn._widths import sample_and_gamma
+from rbf_torch.nn._widths import sample_and_gamma, shared_gamma
 
 # For each layout, whether γ varies over centres and over features.
 _WIDTHS = {
@@ -324,7 +324,7 @@ class RBFLayer(nn.Module):
         if (gamma := start.gamma) is not None:
             is_by_center = len(self.log_gamma) > 1
             log_gamma = self._as_log_gamma(
-                gamma if isinstance(gamma, float) else gamma[:, None] if is_by_center else 1 / (1 / gamma).mean()
+                gamma if isinstance(gamma, float) else gamma[:, None] if is_by_center else shared_gamma(gamma)
             )
         values = start.mu, log_gamma, start.projection, start.axes
         for parameter, value in zip((self.mu, self.log_gamma, self.projection, self.axes), values, strict=True):

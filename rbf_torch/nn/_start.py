@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rbf_torch import ops
 from rbf_torch.nn._centers import centers_by_class, starting_centers
-from rbf_torch.nn._widths import spacing_gamma, starting_gamma
+from rbf_torch.nn._widths import shared_gamma, spacing_gamma, starting_gamma
 
 _ROWS_FOR_DIRECTIONS = 4_096
 _FAINT = 0.1  # the length of a few axes at the start. At 0 they would get no gradient
@@ -58,6 +58,13 @@ class Starter:
 
 def projected(x: Tensor, projection: Tensor | None) -> Tensor:
     return x if projection is None else ops.inner_products(x, ops.moved(projection, x.device).to(x.dtype))
+
+
+def widest_gamma(mu: Tensor, x: Tensor, projection: Tensor | None = None) -> float:
+    """Where a width is left to us, it is no wider than this: `gamma="spacing"`, shared by all centres."""
+    return shared_gamma(
+        spacing_gamma(projected(ops.moved(mu, x.device).to(x.dtype), projection), projected(x, projection))
+    )
 
 
 def principal_directions(x: Tensor, count: int, generator: torch.Generator | None) -> Tensor:

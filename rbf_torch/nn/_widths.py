@@ -64,6 +64,11 @@ def spacing_gamma(mu: Tensor, x: Tensor) -> Tensor:
     return _OVERLAP / r2.where(r2 > 0, r2[r2 > 0].median())
 
 
+def shared_gamma(of_centers: Tensor) -> float:
+    """One γ for the mean of the squared spacings that gave these."""
+    return float(1 / (1 / of_centers).mean())
+
+
 def sample_and_gamma(
     blocks: Iterable[Rows],
     n_centers: int,

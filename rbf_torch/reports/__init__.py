@@ -17,10 +17,10 @@ from rbf_torch.reports._formatting import (
 # matplotlib is slow to load, and printing a score needs none of it.
 if TYPE_CHECKING:
     from rbf_torch.reports._comparison import Comparison
-    from rbf_torch.reports._page import report_page, write_report
+    from rbf_torch.reports._page import page_of, report_page, write_report
 else:
     __getattr__, _, _ = lazy_loader.attach(
-        __name__, submod_attrs={"_comparison": ["Comparison"], "_page": ["report_page", "write_report"]}
+        __name__, submod_attrs={"_comparison": ["Comparison"], "_page": ["page_of", "report_page", "write_report"]}
     )
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "amount",
     "confusion_lines",
     "metric_of",
+    "page_of",
     "report_page",
     "score_lines",
     "score_text",

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -27,6 +28,11 @@ _MOST_CENTERS = 1_024
 
 def write_report(path: Path, model: TableModel, rows: PreparedTable, fit: Fit, trials: Sequence[Trial]) -> None:
     replace_file(path, report_page(model, rows, fit, trials))
+
+
+def page_of(fits: Sequence[tuple[TableModel, Any]]) -> bytes:
+    """From each target's model and its `TableFit`."""
+    return b"".join(report_page(model, made.table, made.fit, made.trials) for model, made in fits)
 
 
 def report_page(model: TableModel, table: PreparedTable, fit: Fit, trials: Sequence[Trial]) -> bytes:

@@ -8,6 +8,7 @@ from rbf_torch.tables._fit import FitCallback as FitCallback
 from rbf_torch.tables._fit import FitInterrupted
 from rbf_torch.tables._fit import FitOptions as FitOptions
 from rbf_torch.tables._model import TableModel
+from rbf_torch.tables._several import MultiTargetModel
 from rbf_torch.tables._write import as_csv, predictions_as_csv, replace_file, replace_files
 from rbf_torch.tables.cells import Reading
 from rbf_torch.tables.columns import (
@@ -34,6 +35,7 @@ __all__ = [
     "Classes",
     "DateColumn",
     "FitInterrupted",
+    "MultiTargetModel",
     "NumberColumn",
     "PreparedTable",
     "Reading",

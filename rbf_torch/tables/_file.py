@@ -59,10 +59,21 @@ _ROW_NETWORKS: dict[str, type[RowNetwork]] = {
 _DAMAGE = safetensors.SafetensorError, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 
 
-def as_bytes(model: Model, encoding: Encoding) -> bytes:
+def as_bytes(*models: tuple[Model, Encoding]) -> bytes:
+    """The file of one model, or of one for each of several targets."""
+    (document, tensors), *others = contents = [_contents(*pair) for pair in models]
+    if others:
+        document = {"targets": [fields for fields, _ in contents]}
+        tensors = {f"{n}.{name}": tensor for n, (_, own) in enumerate(contents) for name, tensor in own.items()}
+    document = {"format": FORMAT, **document}
+    # Inside the document, because safetensors writes several keys of metadata in a random order.
+    document["checksum"] = _checksum(document, tensors)
+    return safetensors.torch.save(tensors, {_KEY: json.dumps(document, allow_nan=False)})
+
+
+def _contents(model: Model, encoding: Encoding) -> tuple[dict[str, Any], dict[str, Tensor]]:
     calibration, novelty, intervals = cast(tuple[Any, ...], (model.calibration, model.novelty, model.intervals))
     document = {
-        "format": FORMAT,
         **_network_fields(model.network),
         "features": [_described(feature) for feature in encoding.features],
         "target": _described(encoding.target),
@@ -79,12 +90,11 @@ def as_bytes(model: Model, encoding: Encoding) -> bytes:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items() if name != "classes"}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError("The network has weights that are not finite, so it was not saved. Fit it again.")
-    # Inside the document, because safetensors writes several keys of metadata in a random order.
-    document["checksum"] = _checksum(document, tensors)
-    return safetensors.torch.save(tensors, {_KEY: json.dumps(document, allow_nan=False)})
+    return document, tensors
 
 
-def load(path: Path) -> tuple[Model, Encoding]:
+def load(path: Path) -> list[tuple[Model, Encoding]]:
+    """A model for each target."""
     with path.open("rb") as file:
         if f'"{_KEY}"'.encode() not in file.read(4096):
             raise InputError(f"{path} is not an rbf-torch model file, or is truncated. Pass the file that fit wrote.")
@@ -98,13 +108,23 @@ def load(path: Path) -> tuple[Model, Encoding]:
                 has_checksum = document["format"] > 2 or "checksum" in document
                 if has_checksum and document.pop("checksum") != _checksum(document, tensors):
                     raise ValueError("the checksum does not match")
-                encoding = _encoding(document)
-                return _model(document, tensors, encoding), encoding
+                if "targets" not in document:
+                    return [_opened(document, tensors)]
+                return [_opened(own, _under(f"{n}.", tensors)) for n, own in enumerate(document["targets"])]
     except _DAMAGE as error:
         raise InputError(f"{path} is truncated or damaged. Copy the model file again, or fit it again.") from error
     raise InputError(
         f"{path} has model format {document['format']}, which is newer than this release's {FORMAT}. Upgrade rbf-torch."
     )
+
+
+def _opened(document: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Model, Encoding]:
+    encoding = _encoding(document)
+    return _model(document, tensors, encoding), encoding
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
 def _checksum(document: dict[str, Any], tensors: dict[str, Tensor]) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -20,7 +20,7 @@ from rbf_torch.fitting import Score
 from rbf_torch.tables._goal import Goal, check_goal
 from rbf_torch.tables._validation import validation_rows
 from rbf_torch.tables._write import replace_files
-from rbf_torch.tables.cells import Reading
+from rbf_torch.tables.cells import Reading, folded
 from rbf_torch.tables.columns import (
     Classes,
     Encoding,
@@ -246,20 +246,10 @@ class TableFit:
     is_interrupted: bool
     output: Path | None
     report: Path | None
+    options: FitOptions
     started: float
     held_out: dict[str, Any] | None  # the chosen metric, beside the baselines'
     scores: dict[str, Any] | None  # all the network's
-
-    def write(self, model: Any) -> None:
-        """The `TableModel`'s file and its report: both or neither."""
-        files = {}
-        if self.report is not None:
-            from rbf_torch.reports import report_page  # the one import from a floor above, which loads matplotlib
-
-            files[self.report] = report_page(model, self.table, self.fit, self.trials)
-        if self.output is not None:
-            files[self.output] = model.to_bytes()
-        replace_files(files)
 
     def summary(self) -> dict[str, Any]:
         """What `fit --json` prints."""
@@ -286,6 +276,44 @@ class TableFit:
             "seconds": round(perf_counter() - self.started, 2),
             "interrupted": self.is_interrupted,
         }
+
+
+def write(fits: Sequence[tuple[Any, TableFit]], model: Any) -> None:
+    """The model's file and its report, both or neither. `fits` has each target's `TableModel` and how it was made."""
+    files, (_, last) = {}, fits[-1]
+    if last.report is not None:
+        from rbf_torch.reports import page_of  # the one import from a floor above, which loads matplotlib
+
+        files[last.report] = page_of(fits)
+    if last.output is not None:
+        files[last.output] = model.to_bytes()
+    replace_files(files)
+
+
+def fit_targets(source: Table | None, target: Any, options: FitOptions, callback: FitCallback) -> Iterator[TableFit]:
+    """A fit for each target of a list, in which the others are no inputs."""
+    if not isinstance(target, list | tuple):
+        yield fit_table(source, target, options, callback)
+        return
+    names = [str(name).strip() for name in target]
+    if not names or len({*map(folded, names)}) < len(names) or not all(map(np.isscalar, target)):
+        raise InputError(
+            f"target is the name of a column, or a list of different ones, not {target!r:.60}. Put y in the table."
+        )
+    if (
+        len(names) > 1
+        and isinstance(source, str | os.PathLike)
+        and not (Path(source).is_file() or Path(source).is_dir())
+    ):
+        paths.check_inputs(Path(source))
+        raise InputError("Each target reads the table anew, which a pipe does not allow. Save it as a file.")
+    for name in names:
+        others, limit = [other for other in names if other != name], options.time_limit
+        own = dataclasses.replace(options, drop=[*options.drop, *others], time_limit=limit and limit / len(names))
+        fitted = fit_table(source, name, own, callback)
+        if fitted.is_interrupted and others:
+            raise KeyboardInterrupt
+        yield fitted
 
 
 def fit_table(source: Table | None, target: str | int | None, options: FitOptions, callback: FitCallback) -> TableFit:
@@ -320,7 +348,7 @@ def fit_table(source: Table | None, target: str | int | None, options: FitOption
     callback.on_end(fit, n_skipped)
     table = dataclasses.replace(table, target=goal.decided(fit))
     return TableFit(
-        table, fit, trials, n_rows, is_interrupted, output, report, started, *goal.scores(fit, table.target)
+        table, fit, trials, n_rows, is_interrupted, output, report, options, started, *goal.scores(fit, table.target)
     )
 
 

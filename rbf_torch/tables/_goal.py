@@ -46,7 +46,7 @@ class Goal:
         return torch.from_numpy(self.factors)[y] * (1 if weights is None else weights)
 
     def decided(self, fit: recipe.Fit) -> Target:
-        """The target with the decision that is best for the metric, if the probabilities are right. No label is used."""
+        """The target with the decision that is best for the metric, if the probabilities are right. It sees no y."""
         if isinstance(self.target, Values):
             return self.target
         offsets = -np.log(self.factors)  # back to the table's own shares

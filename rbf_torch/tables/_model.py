@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,9 @@ from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting import Calibration, Intervals, Novelty, largest_contributions
 from rbf_torch.nn import ColumnWarp, Model, RBFNetwork
 from rbf_torch.tables import _file
-from rbf_torch.tables._fit import FitCallback, FitInterrupted, FitOptions, Table, fit_table
+from rbf_torch.tables._fit import FitCallback, FitInterrupted, FitOptions, Table, fit_targets, write
 from rbf_torch.tables._onnx import as_onnx
+from rbf_torch.tables._several import MultiTargetModel
 from rbf_torch.tables._write import replace_file
 from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, required
 from rbf_torch.tables.columns import (
@@ -78,7 +79,7 @@ class TableModel:
     def fit(
         cls,
         frame_or_path: Table | None = None,
-        target: str | int | None = None,
+        target: str | int | Sequence[str] | None = None,
         *,
         callback: FitCallback | None = None,
         **options: Any,
@@ -86,7 +87,7 @@ class TableModel:
         """The model that `rbf-torch fit` makes of a DataFrame, a file or a folder. Nothing is printed.
 
         Args:
-            target: The column to predict.
+            target: The column to predict. A list of several gives a `MultiTargetModel`.
             callback: How the command follows the progress.
             options: The command's flags, with _ for -, such as `method`, `centers`, `drop`, `max_rows` and `output`.
 
@@ -99,15 +100,16 @@ class TableModel:
         """
         if not isinstance(callback, FitCallback | None):
             raise InputError("callback must be a rbf_torch.tables.FitCallback. Override the methods that you need.")
-        fitted = fit_table(frame_or_path, target, FitOptions.of(options), callback or FitCallback())
-        fit = fitted.fit
-        intervals: Any = fit.model.intervals
-        model = replace(cls.for_table(fitted.table, fit.network, fit.warp, fit.calibration), intervals=intervals)
-        fitted.write(model)
-        model = replace(model, summary=fitted.summary())
+        fits = []
+        for fitted in fit_targets(frame_or_path, target, FitOptions.of(options), callback or FitCallback()):
+            fit, intervals = fitted.fit, cast(Any, fitted.fit.model.intervals)
+            model = cls.for_table(fitted.table, fit.network, fit.warp, fit.calibration)
+            fits.append((replace(model, intervals=intervals, summary=fitted.summary()), fitted))
+        whole = _as_one([model for model, _ in fits])
+        write(fits, whole)
         if fitted.is_interrupted:
-            raise FitInterrupted(model)
-        return model
+            raise FitInterrupted(whole)
+        return whole
 
     @classmethod
     def for_table(
@@ -128,16 +130,11 @@ class TableModel:
     @classmethod
     def load(cls, path: str | Path) -> "TableModel":
         """Open a model file, on the CPU. The file holds no code, and none is run."""
-        model, columns = _file.load(Path(path))
-        parts = {name: getattr(model, name) for name in _PARTS}
-        return cls(
-            model.network,
-            columns.features,
-            columns.target,
-            columns.numbered_columns,
-            habits=columns.conventions,
-            **parts,
-        )
+        models = []
+        for model, columns in _file.load(Path(path)):
+            parts = {name: getattr(model, name) for name in _PARTS} | {"habits": columns.conventions}
+            models.append(cls(model.network, columns.features, columns.target, columns.numbered_columns, **parts))
+        return _as_one(models)
 
     def save(self, path: str | Path) -> None:
         """Write a model file. If that fails, a file that was there before is left as it was."""
@@ -145,7 +142,7 @@ class TableModel:
 
     def to_bytes(self) -> bytes:
         """The contents of the file that `save` writes."""
-        return _file.as_bytes(self.model, self.encoding)
+        return _file.as_bytes((self.model, self.encoding))
 
     def export(self, path: str | Path) -> None:
         """Write an ONNX file that holds the encoding of the columns too."""
@@ -294,3 +291,10 @@ class TableModel:
             columns[f"center_{place + 1}"] = centers[:, place].numpy() + 1
             columns[f"contribution_{place + 1}"] = terms[:, place].numpy() * unit
         return columns
+
+
+def _as_one(models: list[TableModel]) -> Any:
+    if len(models) == 1:
+        return models[0]
+    summaries = {model.target.name: model.summary for model in models if model.summary}
+    return MultiTargetModel({model.target.name: model for model in models}, {"targets": summaries} if summaries else {})

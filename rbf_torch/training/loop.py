@@ -10,6 +10,7 @@ True
 """
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -24,7 +25,7 @@ from rbf_torch import checks, distributed, ops
 from rbf_torch.data import NamedInputs, sample_size
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import fit_ridge
-from rbf_torch.nn import Model, RBFLayer, RBFNetwork
+from rbf_torch.nn import Model, RBFLayer, RBFNetwork, widest_gamma
 from rbf_torch.training._criterion import Criterion
 from rbf_torch.training._loss_record import LossRecord
 from rbf_torch.training._members import loss_of_members, outputs_of_members
@@ -164,8 +165,11 @@ class Descent:
         else:
             is_all = isinstance(centers, str) and centers == "all"
             layer.initialize(x, centers=x[: layer.n_centers] if is_all else centers, generator=generator)
-        if settings.gamma is None and len(layer.log_gamma) > 1:
-            layer.log_gamma.add_(settings.width_spread * ops.uniform((layer.n_centers, 1), layer.device, generator))
+        if settings.gamma is None:
+            spread = settings.width_spread * (len(layer.log_gamma) > 1)
+            layer.log_gamma.clamp_min_(math.log(widest_gamma(layer.mu, x, layer.projection)) - spread / 2)
+            if spread:
+                layer.log_gamma.add_(spread * ops.uniform((layer.n_centers, 1), layer.device, generator))
         if not self.head.weight.requires_grad and not self.head.weight.any():
             # Behind a frozen head of zeros, nothing would get a gradient.
             fit_ridge(model.network, x, model.task.as_outputs(y).to(layer.device), alpha=settings.alpha or 1.0)

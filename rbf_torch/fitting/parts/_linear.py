@@ -1,6 +1,7 @@
 """The linear part: ridge, with its penalty and its held-out predictions by leave-one-out, or by folds of blocks."""
 
 import torch
+from torch import Tensor
 
 from rbf_torch import ops
 from rbf_torch.fitting.parts._problem import Part, Problem

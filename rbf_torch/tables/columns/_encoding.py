@@ -1,7 +1,7 @@
 """A model's table: its columns, how they were written, and the reading of new rows in those terms."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,11 @@ class Encoding:
     target: Target
     numbered_columns: int | None  # how many columns the table had, if it had no header
     conventions: Conventions
+    other_targets: Sequence[Target] = ()  # of the same file's other models
+
+    @property
+    def _targets(self) -> list[Target]:
+        return [self.target, *self.other_targets]
 
     def require_columns(self, names: Collection[str], *, with_target: bool = False) -> dict[str, str]:
         """Each needed column's spelling among the names."""
@@ -56,19 +61,19 @@ class Encoding:
 
         convert(self.features)
         with contextlib.suppress(InputError):  # only `evaluate` needs the target, and it names the fault itself
-            convert([self.target])
+            convert(self._targets)
         return frame.reset_index(drop=True)
 
     def _opened(self, path: str | Path, reading: Reading) -> tuple[Shards, list[str]]:
         """The table, and the names that the model has for its columns."""
         if self.numbered_columns is None:
-            names = [column.name for column in (*self.features, self.target)]
+            names = [column.name for column in (*self.features, *self._targets)]
             shards = Shards(path, names, reading, remembered=self.conventions)
             shards.columns = shards.common  # only the model's must be in every file
             return shards, shards.columns
         shards, names = Shards(path, None, reading, remembered=self.conventions), numbered(self.numbered_columns)
-        if len(shards.columns) == len(names) - 1:
-            return shards, [name for name in names if name != self.target.name]
+        if len(shards.columns) == len(names) - len(self._targets):
+            return shards, [name for name in names if name not in {target.name for target in self._targets}]
         if len(shards.columns) != len(names):
             raise InputError(
                 f"{shards.name} has {len(shards.columns)} columns. The model was fitted with --no-header, so give it "
@@ -79,7 +84,7 @@ class Encoding:
     def _parts(
         self, shards: Shards, names: list[str], keep: Collection[str], n_rows: int | None, progress: Progress | None
     ) -> Iterator[pd.DataFrame]:
-        texts = [column.name for column in (*self.features, self.target) if not isinstance(column, NumberColumn)]
+        texts = [column.name for column in (*self.features, *self._targets) if not isinstance(column, NumberColumn)]
         typed = {*matched(texts, names).values(), *matched(keep, names).values()}
         as_text = [column for column, name in zip(shards.columns, names, strict=True) if name in typed]
         is_empty = True

@@ -50,7 +50,7 @@ def of_probabilities(truth: np.ndarray, shares: np.ndarray, weights: np.ndarray 
     is_known, numbers = truth >= 0, np.arange(shares.shape[1])
     truth, shares = truth[is_known], shares[is_known]
     options, present = {"sample_weight": None if weights is None else weights[is_known]}, np.unique(truth)
-    ranked = [] if len(present) < 2 else numbers[1:] if len(numbers) == 2 else present
+    ranked = numbers[:0] if len(present) < 2 else numbers[1:] if len(numbers) == 2 else present
 
     def mean(score: Any) -> float | None:
         return float(np.mean([score(truth == k, shares[:, k], **options) for k in ranked])) if len(ranked) else None
