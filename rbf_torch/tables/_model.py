@@ -132,7 +132,7 @@ class TableModel:
         """Open a model file, on the CPU. The file holds no code, and none is run."""
         models = []
         for model, columns in _file.load(Path(path)):
-            parts = {name: getattr(model, name) for name in _PARTS} | {"habits": columns.conventions}
+            parts: dict[str, Any] = {name: getattr(model, name) for name in _PARTS} | {"habits": columns.conventions}
             models.append(cls(model.network, columns.features, columns.target, columns.numbered_columns, **parts))
         return _as_one(models)
 

@@ -37,7 +37,7 @@ class MultiTargetModel:
         return pd.DataFrame({name: model.predict(frame) for name, model in self.models.items()})
 
     def predict_table(self, frame: Any, **options: Any) -> pd.DataFrame:
-        """The columns of `TableModel.predict_table` for each target, as in prediction_price, and the largest novelty."""
+        """`TableModel.predict_table` for each target, in columns like prediction_price, and the largest novelty."""
         (table,) = self.predict_tables([frame], **options)
         return table
 
