@@ -148,7 +148,7 @@ def scores_and_errors(module):
 
 def test_a_config_chooses_the_loss_optimiser_scheduler_and_metrics_and_the_checkpoint_keeps_them(train):
     Path("choices.yaml").write_text(CHOICES)
-    train("table.yaml", f"{TABLE} --config choices.yaml --trainer.max_epochs 1")
+    train("table.yaml", f"{TABLE} --config choices.yaml --trainer.max_epochs 1 --trainer.check_val_every_n_epoch 1")
     (saved,), (checkpoint,) = Path().glob("**/config.yaml"), Path().glob("**/*.ckpt")
     train(saved.absolute(), f"--trainer.max_epochs 2 --ckpt_path {checkpoint}")
     (checkpoint,) = Path().glob("**/epoch=1*.ckpt")
@@ -177,7 +177,7 @@ def test_a_config_names_code_of_ones_own(train, monkeypatch):
 def test_flags_choose_by_name_and_weigh_the_classes(train, flag, expected):
     flags = f"--model.loss focal --model.optimizer adam --model.scheduler cosine --model.class_weight {flag}"
     layer = "--model.projection 2 --model.widths full --model.rank 1 --model.gamma spacing --model.centers by_class"
-    train("cpu.yaml", f"--data.dataset iris --model.n_centers 6 --trainer.max_epochs 10 {flags} {layer}")
+    train("cpu.yaml", f"--data.dataset iris --model.n_centers 6 --trainer.max_epochs 30 {flags} {layer}")
     module = RBFModule.load_from_checkpoint(next(Path().glob("**/*.ckpt")), weights_only=True)
     assert module._loss_choice.class_weights.given == expected
     assert module.network.layer.axes.shape == (6, 1, 2)

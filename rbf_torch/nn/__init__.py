@@ -3,6 +3,7 @@
 from rbf_torch.nn import similarity
 from rbf_torch.nn._backbone import as_input, undisturbed
 from rbf_torch.nn._bases import BASES, basis_of
+from rbf_torch.nn._centers import PLACEMENTS
 from rbf_torch.nn._column_rbf import ColumnRBF
 from rbf_torch.nn._initialize import initialize
 from rbf_torch.nn._layer import RBFLayer
@@ -15,6 +16,7 @@ from rbf_torch.nn._widths import spacing_gamma, starting_gamma
 
 __all__ = [
     "BASES",
+    "PLACEMENTS",
     "SIMILARITIES",
     "STRING_SIMILARITIES",
     "ColumnRBF",

@@ -99,8 +99,10 @@ def _named_losses(task: Task) -> dict[str, Loss]:
 
 def _loss_of(task: Task, given: Any) -> Loss | None:
     names = _named_losses(task)
-    if given is None or (isinstance(given, str) and given in names):
-        return given and names[given]
+    if given is None:
+        return None
+    if isinstance(given, str) and given in names:
+        return names[given]
     if isinstance(given, str) and given in _OF_VALUES | _OF_CLASSES | _OF_YES_OR_NO:
         raise InputError(
             f"loss={given!r} does not suit task={task.name!r} with {task.out_features} output(s). "

@@ -23,7 +23,7 @@ from rbf_torch.training._losses import LossChoice, takes_outputs_and_y
 from rbf_torch.training._optimization import Optimization
 from rbf_torch.training._reading_ahead import count_rows, known_sizes, parsed, parsed_input, sample
 from rbf_torch.training._scores import added_metrics, all_metrics, require_single_numbers, updated, warn_of_missing
-from rbf_torch.training._settings import Settings, architecture_of, new_network, resize
+from rbf_torch.training._settings import Settings, architecture_of, check_module_options, new_network, resize
 from rbf_torch.training._trainer import (
     group_of,
     has_own_batch_code,
@@ -33,6 +33,7 @@ from rbf_torch.training._trainer import (
     steps_after,
 )
 
+_CHOICES = ("loss", "optimizer", "scheduler", "metrics", "class_weight")  # which may be objects
 _ROWS_TO_BALANCE = 2**18  # in which the classes are counted
 
 
@@ -132,17 +133,16 @@ class RBFModule(LightningModule):
         if n_centers is None:
             n_centers = 256 if given is None else len(given)
         freeze = [freeze] if isinstance(freeze, str) else list(freeze)
-        choices = {"loss": loss, "optimizer": optimizer, "scheduler": scheduler}
-        choices |= {"metrics": metrics, "class_weight": class_weight}  # type: ignore[dict-item]
+        choices = dict(zip(_CHOICES, (loss, optimizer, scheduler, metrics, class_weight), strict=True))
         objects = [name for name, choice in choices.items() if not is_plain(choice)]
         self.save_hyperparameters(ignore=["backbone", *objects, *([] if given is None else ["centers"])])
         # A numpy number, as from a grid of settings, would stop a checkpoint from loading with weights_only.
         self.hparams.update({name: value.item() for name, value in self.hparams.items() if hasattr(value, "item")})
-        _check_settings(self.hparams, has_backbone=backbone is not None)
+        check_module_options(self.hparams, has_backbone=backbone is not None)
         settings = Settings.among(self.hparams)
 
         self._task = Task.named(task, out_features)
-        self._choose(loss, optimizer, scheduler, metrics, class_weight)
+        self._choose(**choices)
         self.hparams.update({name: self._described(name, choices[name]) for name in objects})
         self._centers = centers if given is None else given.clone()
         self.backbone = backbone
@@ -341,8 +341,8 @@ class RBFModule(LightningModule):
             renew_copies(self)
 
     def _warn_of_other_loss(self, descent: loop.Descent) -> None:
-        is_passed_by = self.global_step and descent.record.is_unused and descent.criterion.function is None
-        if is_passed_by and not is_overridden("validation_step", self, RBFModule):
+        own_steps = [step for step in ("training_step", "validation_step") if is_overridden(step, self, RBFModule)]
+        if own_steps == ["training_step"] and descent.record.is_unused and descent.criterion.function is None:
             warn(
                 "training_step is your own, but val_loss and test_loss are still the task's default loss. "
                 "To log yours, pass it as loss=, or override the method loss(outputs, y)."
@@ -383,20 +383,3 @@ def _fit_stored_weights(module: RBFModule, state: dict[str, Tensor], prefix: str
         module.double()
     if module.hparams["n_centers"] == "all":
         module._resize(len(stored))
-
-
-def _check_settings(settings: Mapping[str, Any], *, has_backbone: bool) -> None:
-    if callable(settings["basis"]):
-        raise InputError("A checkpoint cannot hold your own basis function. Name a basis, or train in your own loop.")
-    checks.require_choice("centers", settings.get("centers", "kmeans"), ["kmeans", "by_class", "random", "grid"])
-    if settings.get("centers") == "by_class" and settings["task"] != "classification":
-        raise InputError("centers='by_class' needs task='classification'. Otherwise use 'kmeans'.")
-    if settings["n_centers"] != "all":
-        checks.require_count("n_centers, unless it is 'all',", settings["n_centers"])
-    if settings["members"] != 1 and (
-        settings["n_centers"] == "all" or "centers" not in settings or settings["normalize"]
-    ):
-        raise InputError("Members need a number of centres to place themselves, and normalize=False. Or use members=1.")
-    checks.require_count("warp", settings["warp"], 0)
-    if settings["warp"] and has_backbone:
-        raise InputError("A warp is for the columns of a table, and a backbone can learn one itself. Use warp=0.")

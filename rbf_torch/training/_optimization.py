@@ -152,7 +152,8 @@ class _SchedulerChoice:
                 "The function given as scheduler must return one of torch's, or Lightning's dict with one."
             )
         if isinstance(config["scheduler"], ReduceLROnPlateau):
-            return {"monitor": "val_loss", "frequency": trainer.check_val_every_n_epoch or 1} | config | self._when
+            watched = {"monitor": "val_loss", "frequency": trainer.check_val_every_n_epoch or 1}
+            return (watched if trainer.enable_validation else {"monitor": "train_loss"}) | config | self._when
         is_by_step = isinstance(config["scheduler"], Schedule | OneCycleLR | CyclicLR)
         return {"interval": "step" if is_by_step else "epoch"} | config | self._when
 

@@ -12,7 +12,7 @@ from torch import nn
 from rbf_torch import checks, memory
 from rbf_torch.data import sample_size
 from rbf_torch.errors import InputError
-from rbf_torch.nn import RBFLayer, RBFNetwork, basis_of
+from rbf_torch.nn import PLACEMENTS, RBFLayer, RBFNetwork, basis_of
 
 _PARTS = ("mu", "gamma", "projection", "beta", "warp", "backbone")
 _LAYER_OPTIONS = ("gamma", "widths", "rank", "basis", "projection", "normalize")
@@ -54,6 +54,24 @@ class Settings:
     @classmethod
     def among(cls, options: Mapping[str, Any]) -> Self:
         return cls(**{field.name: options[field.name] for field in fields(cls) if field.name in options})
+
+
+def check_module_options(settings: Mapping[str, Any], *, has_backbone: bool) -> None:
+    """Those arguments of `RBFModule` that neither `Settings` nor the layer checks."""
+    if callable(settings["basis"]):
+        raise InputError("A checkpoint cannot hold your own basis function. Name a basis, or train in your own loop.")
+    checks.require_choice("centers", settings.get("centers", "kmeans"), [*PLACEMENTS, "by_class"])
+    if settings.get("centers") == "by_class" and settings["task"] != "classification":
+        raise InputError("centers='by_class' needs task='classification'. Otherwise use 'kmeans'.")
+    if settings["n_centers"] != "all":
+        checks.require_count("n_centers, unless it is 'all',", settings["n_centers"])
+    if settings["members"] != 1 and (
+        settings["n_centers"] == "all" or "centers" not in settings or settings["normalize"]
+    ):
+        raise InputError("Members need a number of centres to place themselves, and normalize=False. Or use members=1.")
+    checks.require_count("warp", settings["warp"], 0)
+    if settings["warp"] and has_backbone:
+        raise InputError("A warp is for the columns of a table, and a backbone can learn one itself. Use warp=0.")
 
 
 def architecture_of(network: RBFNetwork) -> dict[str, Any]:

@@ -104,6 +104,7 @@ def test_a_plateau_is_looked_for_whenever_there_is_a_validation(trainer):
     module = started(scheduler=scheduler, optimizer="sgd")  # which moves away from the validation's targets
     rates = rates_of(trainer, module, 6, batches(-Y), check_val_every_n_epoch=2)
     assert rates == pytest.approx([0.03] * 8 + [0.015] * 4)
+    assert rates_of(trainer, started(scheduler="plateau"), 2) == [0.03] * 4
 
 
 @pytest.mark.parametrize(
