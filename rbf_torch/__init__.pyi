@@ -24,6 +24,7 @@ from .nn import RBFNetwork as RBFNetwork
 from .nn import SimilarityLayer as SimilarityLayer
 from .nn import initialize as initialize
 from .nn import similarity as similarity
+from .reports import compare as compare
 from .solvers import RidgeSolution as RidgeSolution
 from .solvers import ridge as ridge
 from .solvers.kmeans import Clustering as Clustering

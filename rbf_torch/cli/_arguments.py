@@ -100,6 +100,16 @@ def parser() -> argparse.ArgumentParser:
         "--centers", type=int, nargs="+", default=[16, 64, 256], metavar="N", help="default: 16 64 256"
     )
     compare.add_argument("--seeds", type=int, default=3, metavar="K", help="how many starts; default: 3")
+    compare.add_argument(
+        "--loss",
+        type=lambda name: name.replace("-", "_"),
+        choices=["squared_error", "cross_entropy"],
+        default="squared_error",
+        help="what the methods lower; cross_entropy is for classes; default: squared_error",
+    )
+    compare.add_argument(
+        "--clock", choices=["wall", "cpu"], default="wall", help="cpu suits a busy machine; default: wall"
+    )
     _add_settings(compare)
 
     predict = command("predict", "Write a prediction for each row of a table.")

@@ -39,22 +39,31 @@ def fit(options: Namespace) -> None:
 
 def compare(options: Namespace) -> None:
     paths.check_folder(options.output, reports.Comparison.FILES, paths.check_inputs(options.table))
-    given = FitOptions.of(_flags(options, "centers", "seeds", "output") | {"method": "gradient"})
+    given = FitOptions.of(_flags(options, "centers", "seeds", "loss", "clock", "output") | {"method": "gradient"})
     settings = given.settings()
     with contextlib.closing(_Display()) as display:
         table = given.open(options.table, options.target, progress=display.on_rows)
-    runs = recipe.compare(table.x, table.y, settings, options.centers, options.seeds, n_classes=table.n_classes)
+    runs = recipe.compare(
+        table.x,
+        table.y,
+        settings,
+        options.centers,
+        options.seeds,
+        n_classes=table.n_classes,
+        loss=options.loss,
+        clock=options.clock,
+    )
     _describe(table)
     metric, outcomes = reports.metric_of(table.target), []
     for run in runs:
         error = f"{metric.error_name} {metric.text(metric.unit * run.error)}"
         note(f"{run.n_centers:7,} centres  seed {run.seed}  {run.method:<21} test {error}  ({run.seconds:.1f} s)")
         outcomes.append(run)
-    comparison = reports.Comparison(outcomes, metric)
-    comparison.write(options.output)
+    comparison = reports.Comparison(outcomes, metric, options.clock)
+    comparison.save(options.output)
     for line in comparison.summary():
         say(line)
-    note(f"Wrote {', '.join(comparison.FILES)} in {options.output}.")
+    note(f"Wrote {', '.join(comparison.TABLES)} and the figures, as PNG, SVG and PDF, in {options.output}.")
 
 
 def _flags(options: Namespace, *without: str) -> dict[str, Any]:

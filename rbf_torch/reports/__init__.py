@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import lazy_loader
 
+from rbf_torch.reports._compare import compare
 from rbf_torch.reports._formatting import Metric, amount, metric_of
 
 # matplotlib is slow to load, and printing a score needs none of it.
@@ -15,4 +16,4 @@ else:
         __name__, submod_attrs={"_comparison": ["Comparison"], "_page": ["report_page", "write_report"]}
     )
 
-__all__ = ["Comparison", "Metric", "amount", "metric_of", "report_page", "write_report"]
+__all__ = ["Comparison", "Metric", "amount", "compare", "metric_of", "report_page", "write_report"]

@@ -1,115 +1,128 @@
-"""The files that `rbf-torch compare` writes."""
+"""The tables of a comparison, and the files that hold them and its figures."""
 
 import contextlib
+import math
+import os
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, NullLocator, StrMethodFormatter
 
+from rbf_torch import checks
 from rbf_torch.recipe import Outcome
+from rbf_torch.reports import _comparison_plots as plots
 from rbf_torch.reports._formatting import Metric, rounded
-from rbf_torch.reports._plots import as_png
 from rbf_torch.tables import replace_files
 
 _RUN = ["method", "n_centers", "seed"]
-_MARKERS = "osD^v"
+_FIGURES = ("error_vs_time", "error_vs_centers", "distance_vs_steps")
+_FORMATS = ("png", "svg", "pdf")
 
 
 class Comparison:
-    """Outcomes in the target's own units."""
+    """What `compare` found, with errors in the target's own units. Printing it gives the summary.
 
-    FILES = ("results.csv", "curves.csv", "summary.md", "error_vs_time.png", "error_vs_centers.png")
+    Attributes:
+        results: A row for each method, size and seed.
+        curves: The test error of each of those against time.
+        convergence: For each size and seed, ‖β − β*‖ / ‖β*‖ against the step, where β* is ridge's. The columns
+            `gradient_descent` and `adam` are measured. `formula` is exact for the first, and `bound` is (1 − 1/κ)ᵗ.
+    """
 
-    def __init__(self, outcomes: Sequence[Outcome], metric: Metric) -> None:
-        self._error, self._label = metric.error_name.lower().replace(" ", "_"), f"Test {metric.error_name}"
-        fields = [*_RUN, "gamma", "alpha", "objective", "seconds"]
-        self.results = pd.DataFrame(
-            {**{name: getattr(run, name) for name in fields}, self._error: run.error * metric.unit} for run in outcomes
-        )
+    TABLES = ("results.csv", "curves.csv", "convergence.csv", "summary.md")
+    FILES = (*TABLES, *(f"{name}.{ending}" for name in _FIGURES for ending in _FORMATS))
+
+    def __init__(self, outcomes: Sequence[Outcome], metric: Metric, clock: str = "wall") -> None:
+        self._error, self._label = _error_column(metric), f"Test {metric.error_name}"
+        self._seconds = "CPU seconds" if clock == "cpu" else "Seconds"
+        self.results = pd.DataFrame(result_row(run, metric) for run in outcomes)
         self.curves = pd.DataFrame(
             {**{name: getattr(run, name) for name in _RUN}, "seconds": seconds, self._error: error * metric.unit}
             for run in outcomes
             for seconds, error in run.curve
         )
+        self.convergence = pd.concat(_convergence_tables(outcomes), ignore_index=True)
+
+    def __repr__(self) -> str:
+        return "\n".join(self.summary())
 
     def summary(self) -> list[str]:
         """The lines of a Markdown table of mean ± standard deviation over the seeds."""
-
-        def spread(values: pd.Series) -> str:
-            mean = rounded(values.mean(), 4)
-            return mean if len(values) == 1 else f"{mean} ± {rounded(statistics.stdev(values), 2)}"
-
-        rows = [["Centres", "Method", self._label, "Training objective", "Seconds"]]
+        titles = {self._error: self._label, "log_loss": "Test log loss", "objective": "Training objective"}
+        scores = [name for name in titles if name in self.results]
+        rows = [["Centres", "Method", *(titles[name] for name in scores), self._seconds]]
         for (size, method), runs in self.results.groupby(["n_centers", "method"], sort=False):
-            scores = [spread(runs[self._error]), spread(runs["objective"])]
-            rows.append([str(size), method, *scores, f"{runs['seconds'].mean():.2f}"])
+            rows.append([str(size), method, *(_spread(runs[name]) for name in scores), f"{runs['seconds'].mean():.2f}"])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         rows.insert(1, ["-" * width for width in widths])
         return ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
 
-    def write(self, folder: Path) -> None:
-        contents = [
-            self.results.to_csv(index=False).encode(),
-            self.curves.to_csv(index=False).encode(),
-            "\n".join([*self.summary(), ""]).encode(),
-            as_png(self._error_against_time()),
-            as_png(self._error_against_size()),
-        ]
+    def figures(self) -> dict[str, Figure]:
+        """New matplotlib figures: error_vs_time, error_vs_centers and distance_vs_steps. pyplot doesn't hold them."""
+        drawn = (
+            plots.error_against_time(self.curves, self._error, self._label, self._seconds),
+            plots.error_against_size(self.results, self._error, self._label),
+            plots.distance_against_steps(self.convergence),
+        )
+        return dict(zip(_FIGURES, drawn, strict=True))
+
+    def save(self, folder: str | os.PathLike[str], formats: str | Sequence[str] = _FORMATS) -> None:
+        """Write the tables, and each figure as "png", "svg" and "pdf" or some of those. The folder may be new."""
+        folder, formats = Path(folder), [formats] if isinstance(formats, str) else formats
+        for ending in formats:
+            checks.require_choice("A figure's format", ending, _FORMATS)
+        tables = [table.to_csv(index=False) for table in (self.results, self.curves, self.convergence)]
+        contents = {name: text.encode() for name, text in zip(self.TABLES, [*tables, f"{self}\n"], strict=True)}
+        for name, figure in self.figures().items():
+            contents |= {f"{name}.{ending}": image for ending, image in plots.rendered(figure, formats).items()}
         new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            replace_files({folder / name: content for name, content in zip(self.FILES, contents, strict=True)})
+            replace_files({folder / name: content for name, content in contents.items()})
         except BaseException:
             for path in new_folders:
                 with contextlib.suppress(OSError):
                     path.rmdir()
             raise
 
-    def _error_against_time(self) -> Figure:
-        size = self.curves["n_centers"].max()
-        axes = self._axes(f"{size:,} centres, a line for each seed", "Seconds, with k-means")
-        for index, (method, runs) in enumerate(self.curves.query("n_centers == @size").groupby("method", sort=False)):
-            for _, curve in runs.groupby("seed"):
-                # Its curve up to the solve is that of "gradient".
-                shown = curve.tail(2) if method == "gradient, then ridge" else curve
-                axes.plot(shown["seconds"], shown[self._error], color=f"C{index}", linewidth=1, alpha=0.6)
-            ends = runs.groupby("seed").tail(1)
-            axes.plot(ends["seconds"], ends[self._error], _MARKERS[index], color=f"C{index}", label=method, mfc="none")
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        axes.xaxis.set_minor_formatter(_PlainNumbers())
-        axes.legend()
-        return axes.figure  # type: ignore[return-value]
 
-    def _error_against_size(self) -> Figure:
-        axes = self._axes("Mean ± standard deviation over the seeds", "Centres, M")
-        for marker, (method, runs) in zip(_MARKERS, self.results.groupby("method", sort=False), strict=True):
-            errors = runs.groupby("n_centers")[self._error].agg(["mean", "std"]).fillna(0)
-            axes.errorbar(
-                errors.index, errors["mean"], errors["std"], marker=marker, mfc="none", capsize=3, label=method
-            )
-        sizes = self.results["n_centers"].unique()
-        axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
-        axes.xaxis.set_minor_locator(NullLocator())
-        axes.legend()
-        return axes.figure  # type: ignore[return-value]
-
-    def _axes(self, title: str, x_label: str) -> Axes:
-        axes = Figure(figsize=(7, 4.5), layout="constrained").subplots()
-        axes.set(title=title, xlabel=x_label, ylabel=self._label, xscale="log")
-        if self.curves[self._error].min() > 0:
-            axes.set_yscale("log")
-            axes.yaxis.set_major_formatter(_PlainNumbers())
-            axes.yaxis.set_minor_formatter(_PlainNumbers(minor_thresholds=(2, 0.5)))
-        axes.grid(alpha=0.3, which="both")
-        return axes
+def result_row(run: Outcome, metric: Metric) -> dict[str, Any]:
+    row = {name: getattr(run, name) for name in (*_RUN, "gamma", "alpha", "objective", "seconds")}
+    row[_error_column(metric)] = run.error * metric.unit
+    return row if run.log_loss is None else row | {"log_loss": run.log_loss}
 
 
-class _PlainNumbers(LogFormatter):
-    """Labels the ticks that matplotlib would on a logarithmic axis, as 0.2 and not 2e-01."""
+def _error_column(metric: Metric) -> str:
+    return metric.error_name.lower().replace(" ", "_")
 
-    def __call__(self, value: float, position: int | None = None) -> str:
-        return super().__call__(value, position) and rounded(value, 6)
+
+def _spread(values: pd.Series) -> str:
+    if values.isna().any():
+        return "n/a"
+    mean = rounded(values.mean(), 4)
+    return mean if len(values) == 1 else f"{mean} ± {rounded(statistics.stdev(values), 2)}"
+
+
+def _convergence_tables(outcomes: Sequence[Outcome]) -> Iterator[pd.DataFrame]:
+    descents = {(run.n_centers, run.seed): run.convergence for run in outcomes if run.convergence}
+    adams = {(run.n_centers, run.seed): run.distances for run in outcomes if run.distances}
+    for (size, seed), descent in descents.items():
+        # The seeds of one size share their steps, which go on until the slowest bound has left the plot.
+        of_size = (other for (other_size, _), other in descents.items() if other_size == size)
+        steps = max(of_size, key=attrgetter("condition_number")).steps_until(plots.LEAST_DISTANCE)
+        yield pd.DataFrame(
+            {
+                "n_centers": size,
+                "seed": seed,
+                "condition_number": descent.condition_number,
+                "step": steps,
+                "gradient_descent": [descent.distances.get(step, math.nan) for step in steps],
+                "formula": descent.formula(steps),
+                "bound": descent.bound(steps),
+                "adam": [adams.get((size, seed), {}).get(step, math.nan) for step in steps],
+            }
+        )

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from rbf_torch.tables.columns import Target
+if TYPE_CHECKING:  # tables load pandas, which `from rbf_torch import compare` must not
+    from rbf_torch.tables.columns import Target
 
 
 def amount(value: float) -> str:
@@ -61,5 +62,5 @@ Metric = Rmse | Accuracy
 _METRICS: dict[str, type[Metric]] = {"rmse": Rmse, "accuracy": Accuracy}
 
 
-def metric_of(target: Target) -> Metric:
+def metric_of(target: "Target") -> Metric:
     return _METRICS[target.task.metric](target.unit)

@@ -1,7 +1,7 @@
 """Ridge, logistic regression and k-means: tensors in, a result out. `cg` is ridge for very many centres."""
 
 from rbf_torch.solvers._adam import Adam, minimize
-from rbf_torch.solvers._alphas import Alpha, given_alphas
+from rbf_torch.solvers._alphas import Alpha, given_alphas, shifted_inverse
 from rbf_torch.solvers._cost import RidgeCost, require_memory, systems_that_fit
 from rbf_torch.solvers._kernel import BorderedSystem, KernelPath, asymmetry_error
 from rbf_torch.solvers._logistic import LogisticRegression
@@ -31,5 +31,6 @@ __all__ = [
     "random_centers",
     "require_memory",
     "ridge",
+    "shifted_inverse",
     "systems_that_fit",
 ]
