@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import lazy_loader
 
+from rbf_torch.reports._compare import compare
 from rbf_torch.reports._formatting import (
     METRIC_NAMES,
     Metric,
@@ -28,6 +29,7 @@ __all__ = [
     "Comparison",
     "Metric",
     "amount",
+    "compare",
     "confusion_lines",
     "metric_of",
     "page_of",

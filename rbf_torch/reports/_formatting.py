@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from rbf_torch.tables.columns import Target
+if TYPE_CHECKING:  # tables load pandas, which `from rbf_torch import compare` must not
+    from rbf_torch.tables.columns import Target
 
 METRIC_NAMES = {
     "rmse": "RMSE",
@@ -78,7 +79,7 @@ Metric = Rmse | Accuracy
 _METRICS: dict[str, type[Metric]] = {"rmse": Rmse, "accuracy": Accuracy}
 
 
-def metric_of(target: Target) -> Metric:
+def metric_of(target: "Target") -> Metric:
     """That of the trials."""
     if getattr(target, "loss", None) == "log":
         return Rmse(target.unit, "RMSE of the logarithm")
