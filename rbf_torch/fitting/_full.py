@@ -17,6 +17,7 @@ from rbf_torch.solvers import Adam
 _PULL_OF_COLUMNS, _PULL_OF_FEATURES = 8.0, 24.0
 _LEAST_NOISE = {torch.float32: 1e-4, torch.float64: 1e-10}  # of the kernel's size, which Cholesky can then factorise
 _NEIGHBORHOODS = 4  # in a batch of near rows
+_MOST_TRIES = 30
 _PANEL = 256
 
 
@@ -40,7 +41,7 @@ class KernelFit:
         """β = (K + noise)⁻¹y, and the leave-one-out predictions y − β / diag((K + noise)⁻¹)."""
         rows, centers = self.kernel.lifted(features), self.kernel.lifted(features, as_centers=True)
         factor, noise = y.new_zeros(len(y), len(y)), self.noise / weights
-        while True:
+        for _ in range(_MOST_TRIES):
             for start in range(0, len(y), _PANEL):  # only the lower triangle is read
                 panel, before = slice(start, start + _PANEL), slice(start + _PANEL)
                 factor[panel, before] = self.kernel([a[panel] for a in rows], [b[before] for b in centers])
@@ -48,6 +49,8 @@ class KernelFit:
             if ops.cholesky_(factor):
                 break
             noise = 4 * noise  # rounding has outweighed it
+        else:
+            raise InputError("The full RBF cannot be solved for these rows. Scale x and y, or use --method ridge.")
         beta = ops.cholesky_solved(factor, y.mT).mT
         return beta, y - beta / ops.diagonal_of_inverse_(factor)[:, None]
 

@@ -65,7 +65,10 @@ def refine(
     if criterion == "evidence" and alpha == 0:
         raise InputError("The evidence is not defined at alpha=0. Use a positive alpha, or criterion='error'.")
     if not isinstance(network.layer, RBFLayer) or isinstance(network, RowNetwork):
-        raise InputError("refine moves the centres of a plain RBFNetwork with an RBFLayer. Use fit_ridge for this one.")
+        raise InputError(
+            "refine moves the centres of a plain RBFNetwork with an RBFLayer. Use fit_ridge for this one, or in place "
+            "of a blend fit a single network, with --centers N."
+        )
     if not any(parameter.requires_grad for parameter in network.layer.parameters()):
         raise InputError("Every parameter of the layer is frozen, so there is nothing to refine. Use fit_ridge.")
     head = network.head

@@ -174,7 +174,7 @@ def _calls(x: Any, batch_size: int | None, widest: int, generator: torch.Generat
     if _is_source(x):
         n_batches = 0
         for batch in x:
-            argument = batch[0] if isinstance(batch, list | tuple) else batch
+            argument = batch[0] if isinstance(batch, list | tuple) else batch  # a dict goes to the model whole
             n_batches += 1
             yield (
                 checks.as_tensor("x", argument, may_be_complex=True) if isinstance(argument, np.ndarray) else argument,

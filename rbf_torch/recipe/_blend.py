@@ -25,6 +25,7 @@ from rbf_torch.recipe._settings import Settings
 _SHARES_OF_TIME_LEFT = {"full": 0.2, "members": 0.45, "grown": 0.7}  # in a blend, where others come after
 _ROWS_FOR_TRAINING_LOSS = 1_024
 _PERIODS = 8
+_MANY_COPIES = 0.05  # of the rows. Then new rows may be copies too
 
 
 @dataclass
@@ -52,7 +53,8 @@ class Blending:
 
     @torch.inference_mode(False)
     def run(self) -> Fit:
-        trials, has_copies = list[Trial](), bool(self.copies and self.copies.dropped)
+        trials, n_copies = list[Trial](), self.copies.dropped if self.copies else 0
+        has_copies = n_copies >= _MANY_COPIES * len(self.rows)
         effort, seconds = EFFORTS[self.settings.effort], max(self.deadline - time.monotonic(), 0) / 4
         try:
             for plan in PartPlanner(self.problem, effort, trials, has_copies, seconds).plans(self.method):

@@ -88,7 +88,15 @@ def fit(
     may_be_ridge = settings.method == "auto" and task.is_squared
     fewest = _FEWEST_ROWS_TO_BLEND if may_be_ridge else _FEWEST_ROWS_TO_HOLD_OUT
     if settings.blends and rows.n_groups >= fewest:
-        return Blending(rows, copies, scheme, settings, layout or Layout(), on_trial, on_step).run()
+        if layout is not None and layout.has_only_many_categories(rows.x):  # which new rows will repeat
+            rows = replace(rows, groups=None)
+        with ops.without_autocast(device):
+            blend = Blending(
+                rows, Copies.of(given, rows), scheme, settings, layout or Layout(), on_trial, on_step
+            ).run()
+        # Where ridge alone is left, a single network does better still, since it is in float64.
+        if not (may_be_ridge and blend.shares == {"smooth": 1} and settings.time_limit is None):
+            return blend
     if settings.blends and not may_be_ridge:
         raise InputError(
             f"{settings.methods[0]} needs at least {_FEWEST_ROWS_TO_HOLD_OUT} distinct rows, and there are "

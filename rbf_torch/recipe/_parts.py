@@ -11,9 +11,19 @@ from dataclasses import dataclass
 import torch
 
 from rbf_torch.data import Rows
-from rbf_torch.fitting.parts import Pace, Part, Problem, fit_full_part, fit_grown, fit_linear, fit_members, joined
+from rbf_torch.fitting.parts import (
+    Pace,
+    Part,
+    Problem,
+    fit_full_part,
+    fit_grown,
+    fit_linear,
+    fit_members,
+    fit_smooth,
+    joined,
+)
 from rbf_torch.nn import Model
-from rbf_torch.nn.parts import LargeUnits, Layout
+from rbf_torch.nn.parts import LargeUnits, Layout, LinearUnits, RankUnits
 from rbf_torch.recipe._plans import Gradient, Plan, Watch
 from rbf_torch.recipe._search import Trial
 from rbf_torch.task import Task
@@ -23,6 +33,8 @@ _LONG_TABLE = 50_000  # rows, of which a few thousand as centres add little
 _FEWEST_ROWS_FOR_A_LARGE_NETWORK = 5_000
 _MANY_OUTPUTS = 10  # for which a member has too few centres, and a grown unit too few columns
 _ROWS_TO_START_FREE = 20_000
+_TINY_TABLE, _MOST_COLUMNS_TO_BE_SMOOTH = 300, 32
+_LITTLE_NOISE = 0.05  # of the variance
 _OVERFITTED = 1.5  # held-out loss over training loss
 _FAR_BEHIND = 2.5  # times another part's held-out loss
 
@@ -44,7 +56,23 @@ class Linear(PartPlan):
     method, style = "linear", "ridge on the columns"
 
     def fit_part(self, problem: Problem, pace: Pace) -> Part:
-        return fit_linear(problem)
+        return fit_linear(problem, LinearUnits)
+
+
+class Ranks(PartPlan):
+    method, style = "ranks", "ridge on the ranks"
+
+    def fit_part(self, problem: Problem, pace: Pace) -> Part:
+        return fit_linear(problem, RankUnits)
+
+
+@dataclass(frozen=True)
+class Smooth(PartPlan):
+    method, style = "smooth", "k-means and ridge"
+    n_centers: int
+
+    def fit_part(self, problem: Problem, pace: Pace) -> Part:
+        return fit_smooth(problem, self.n_centers)
 
 
 @dataclass(frozen=True)
@@ -88,14 +116,14 @@ class Grown(PartPlan):
 class Large(PartPlan):
     """One network, trained for long on all rows but the first few."""
 
-    method = "gradient"
+    method = "large"
     n_centers: int
     steps: int
     is_stiff: bool  # with weight decay, and a warp of the columns
 
     @property
     def style(self) -> str:
-        return "large and stiff" if self.is_stiff else "large and free"
+        return "one stiff network" if self.is_stiff else "one free network"
 
     def fit_part(self, problem: Problem, pace: Pace) -> Part:
         n_held_out = problem.n_apart or min(max(len(problem) // 20, 500), problem.n_scored // 2)
@@ -150,13 +178,14 @@ class Effort:
     grown_rounds: int
     grown_rate: float
     large_steps: int
+    smooth_centers: int
     numbers_in_a_part: float  # which bounds the file
 
 
 EFFORTS = {
-    "fast": Effort(1_024, 10, 256, 4, 32, 200, 2, 24, 0.6, 0, 4e5),
-    "normal": Effort(6_144, 40, 400, 8, 48, 2_000, 4, 260, 0.16, 4_000, 5e5),
-    "best": Effort(16_384, 100, 800, 16, 96, 6_000, 8, 800, 0.06, 12_000, 5e6),
+    "fast": Effort(1_024, 10, 256, 4, 32, 200, 2, 24, 0.6, 0, 64, 4e5),
+    "normal": Effort(6_144, 40, 400, 8, 48, 2_000, 4, 260, 0.16, 4_000, 192, 5e5),
+    "best": Effort(16_384, 100, 800, 16, 96, 6_000, 8, 800, 0.06, 12_000, 1_024, 5e6),
 }
 
 
@@ -183,8 +212,11 @@ class PartPlanner:
         # Its few held-out rows would have relatives among the others.
         may_be_large = self.effort.large_steps > 0 and self.problem.blocks is None
         may_be_large &= n_rows >= _FEWEST_ROWS_FOR_A_LARGE_NETWORK
+        yield Ranks()
         if n_rows <= _LONG_TABLE:
             yield self._full()
+        if self._may_be_smooth:
+            yield Smooth(min(n_rows, self.effort.smooth_centers))
         if may_be_large and n_outputs >= _MANY_OUTPUTS:
             yield self._large(is_stiff=not self.problem.task.n_classes)
             return
@@ -210,12 +242,9 @@ class PartPlanner:
     def _members(self) -> Members:
         """The fewer and the noisier the rows, the sooner they are learned, and the more a prior counts."""
         problem, effort = self.problem, self.effort
-        noise = self._least_loss / max(
-            float(problem.loss(problem.constant.expand(problem.n_apart or len(problem), -1))), 1e-12
-        )
         share = min(max(len(problem) / 10_000, 0.075), 1) * min(math.sqrt(30 / self._n_columns), 1)
         steps = max(round(effort.member_steps * share * self._longer), 100)
-        decay = min(1_000 * min(noise, 0.5) ** 0.5 / len(problem), 2)
+        decay = min(1_000 * min(self._noise, 0.5) ** 0.5 / len(problem), 2)
         return Members(effort.members, effort.member_centers, steps, 256, decay)
 
     def _grown(self, hopeless: float = math.inf) -> Grown:
@@ -233,6 +262,21 @@ class PartPlanner:
         n_centers = int(max(min(512, effort.numbers_in_a_part / (2 * n_inputs + self.problem.y.shape[1])), 32))
         steps = effort.large_steps * (1 + is_long) * self._longer * min(math.sqrt(48 / n_inputs), 1)
         return Large(n_centers, round(steps), is_stiff)
+
+    @property
+    def _may_be_smooth(self) -> bool:
+        """Values with little noise, or too few rows to tell. A longer table gets the large network."""
+        problem, task = self.problem, self.problem.task
+        can_leave_one_out = problem.blocks is None and not problem.n_apart and task.is_squared and not task.n_classes
+        is_small = len(problem) < _FEWEST_ROWS_FOR_A_LARGE_NETWORK and self._n_columns <= _MOST_COLUMNS_TO_BE_SMOOTH
+        return can_leave_one_out and is_small and (self._noise < _LITTLE_NOISE or len(problem) < _TINY_TABLE)
+
+    @property
+    def _noise(self) -> float:
+        """At most: the least loss so far, over a constant's."""
+        problem = self.problem
+        of_constant = float(problem.loss(problem.constant.expand(problem.n_apart or len(problem), -1)))
+        return self._least_loss / max(of_constant, 1e-12)
 
     @property
     def _least_loss(self) -> float:

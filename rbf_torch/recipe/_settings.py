@@ -84,8 +84,10 @@ class Settings:
             if name == "n_centers" and self.blends:
                 is_set = self.n_centers is not None
             if is_set and not set(methods) & set(self.methods):
+                other = next(method for method in methods if method not in _BLENDS)
                 raise InputError(
-                    f"{' and '.join(self.methods)} cannot use {name}. Leave it out, or use --method {methods[0]}."
+                    f"{' and '.join(self.methods)} cannot use {name}. Leave it out, or use --method "
+                    f"{methods[0] if self.gamma is None else other}."
                 )
         checks.require_device(self.device)
 

@@ -5,9 +5,17 @@ from torch import Tensor
 
 from rbf_torch import ops
 from rbf_torch.data import NamedInputs
+from rbf_torch.nn import RBFLayer
 from rbf_torch.training._criterion import Criterion
 
 _PRIME = 2**31 - 1
+
+
+def centers_of_members(x: Tensor, how: str, n_centers: int, n_members: int, generator: torch.Generator) -> Tensor:
+    """(M, d), of which each member has placed its own share."""
+    layer = RBFLayer(x.shape[1], n_centers // n_members, gamma=1.0, device=x.device, dtype=x.dtype)
+    placed = [layer.initialize(x, centers=how, generator=generator).mu.detach().clone() for _ in range(n_members)]
+    return torch.stack(placed, 1).flatten(0, 1)
 
 
 def outputs_of_members(z: Tensor, weight: Tensor, n_members: int) -> Tensor:

@@ -28,7 +28,7 @@ from rbf_torch.fitting import fit_ridge
 from rbf_torch.nn import Model, RBFLayer, RBFNetwork, widest_gamma
 from rbf_torch.training._criterion import Criterion
 from rbf_torch.training._loss_record import LossRecord
-from rbf_torch.training._members import loss_of_members, outputs_of_members
+from rbf_torch.training._members import centers_of_members, loss_of_members, outputs_of_members
 from rbf_torch.training._schedules import OneCycle
 from rbf_torch.training._settings import (
     Settings,
@@ -163,6 +163,8 @@ class Descent:
         if isinstance(centers, str) and centers == "by_class":
             layer.initialize(x, labels=checks.as_class_numbers(y, settings.out_features), generator=generator)
         else:
+            if settings.members > 1 and isinstance(centers, str) and centers in ("kmeans", "random"):
+                centers = centers_of_members(x, centers, layer.n_centers, settings.members, generator)
             is_all = isinstance(centers, str) and centers == "all"
             layer.initialize(x, centers=x[: layer.n_centers] if is_all else centers, generator=generator)
         if settings.gamma is None:

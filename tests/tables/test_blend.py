@@ -75,7 +75,7 @@ def documented_outputs(frame):
         flags = (levels[:, :, None] == columns["flags"]).any(1)
         return np.hstack([(ranks(values) - 0.5) * 12**0.5, values, 1.5 * flags])
 
-    def linear(part):
+    def of_ranks(part):
         return features(values, levels) - part["mean"]
 
     def full(part):
@@ -104,7 +104,7 @@ def documented_outputs(frame):
             units += [np.exp(-(gamma * (h[:, None, :16] - part["mu"][member]) ** 2).sum(2)), h[:, 16:]]
         return np.hstack(units)
 
-    kinds = {kind.__name__: kind for kind in (linear, full, grown, members)}
+    kinds = {"ranks": of_ranks, "full": full, "grown": grown, "members": members}
     assert set(document["layer"]["parts"]) == kinds.keys()
     z = np.hstack([kinds[kind](under(f"layer.parts.{n}.")) for n, kind in enumerate(document["layer"]["parts"])])
     return (z @ tensors["head.weight"][0] + tensors["head.bias"]) * document["target"]["scale"] + document["target"][

@@ -6,6 +6,7 @@ from rbf_torch.fitting.parts._grown import fit_grown
 from rbf_torch.fitting.parts._linear import fit_linear
 from rbf_torch.fitting.parts._members import fit_members
 from rbf_torch.fitting.parts._problem import MOST_SCORED_ROWS, Pace, Part, Problem
+from rbf_torch.fitting.parts._smooth import fit_smooth
 
 __all__ = [
     "MOST_SCORED_ROWS",
@@ -18,6 +19,7 @@ __all__ = [
     "fit_grown",
     "fit_linear",
     "fit_members",
+    "fit_smooth",
     "joined",
     "widened",
 ]

@@ -127,4 +127,5 @@ def _find_peaks(units: MemberUnits, problem: Problem) -> None:
     cells = problem.cells[: 4 * _TILE]
     rows = units(problem.columns, cells).topk(min(_ROWS_AT_A_PEAK, len(cells)), 0).indices
     units.peak_values = sum(cells.values[of_rank] for of_rank in rows) / torch.tensor(len(rows))
+    units.peak_values = units.peak_values.half()  # or in a wide table they would be most of the file
     units.peak_levels = cells.levels[rows].cpu().mode(0).values.int().to(problem.device)

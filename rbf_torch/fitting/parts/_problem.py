@@ -17,6 +17,7 @@ from rbf_torch.task import Task
 Pace = Callable[[float], float]
 
 MOST_SCORED_ROWS = 8_192
+_LEAST_WEIGHT = 1e-12  # noise is divided by it
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Problem:
         cells = Cells(*(torch.cat([getattr(tile, name) for tile in tiles]) for name in ("values", "ranks", "levels")))
         weights = torch.ones_like(rows.x[:, 0]) if rows.weights is None else rows.weights / rows.mean_weight
         y = rows.y[:, -task.out_features :].float()
-        return cls(columns, cells, y, weights.float(), task, generator, rows.blocks, n_apart)
+        return cls(columns, cells, y, weights.float().clamp_min(_LEAST_WEIGHT), task, generator, rows.blocks, n_apart)
 
     def __len__(self) -> int:
         return len(self.y)

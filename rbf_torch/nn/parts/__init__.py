@@ -4,8 +4,8 @@ from rbf_torch.nn.parts._columns import RARE_LEVEL, Cells, Columns, Layout
 from rbf_torch.nn.parts._full import FullNetwork, FullUnits, Kernel
 from rbf_torch.nn.parts._grown import N_BINS, GrownUnits, binned, bump
 from rbf_torch.nn.parts._joined import PARTS, JoinedLayer, JoinedNetwork
-from rbf_torch.nn.parts._large import LargeUnits
-from rbf_torch.nn.parts._linear import LinearUnits
+from rbf_torch.nn.parts._large import LargeUnits, SmoothUnits
+from rbf_torch.nn.parts._linear import LinearUnits, RankUnits
 from rbf_torch.nn.parts._members import MemberUnits
 from rbf_torch.nn.parts._units import Units
 
@@ -25,6 +25,8 @@ __all__ = [
     "Layout",
     "LinearUnits",
     "MemberUnits",
+    "RankUnits",
+    "SmoothUnits",
     "Units",
     "binned",
     "bump",

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rbf_torch import ops
+from rbf_torch.errors import InputError
 from rbf_torch.nn._warp import ColumnWarp
 
 # The k-th category with no input of its own is −k times this in its column's first input, where no distance sees it.
@@ -26,6 +27,10 @@ class Layout:
 
     categories: Sequence[slice] = ()  # the one-hot inputs of each column of categories
     gaps: Mapping[int, float] = field(default_factory=dict)  # for an input that had gaps, the value that fills them
+
+    def has_only_many_categories(self, x: Tensor) -> bool:
+        """Whether x has no numbers, and rare categories, whose marks would pass for numbers."""
+        return sum(span.stop - span.start for span in self.categories) == x.shape[1] and bool(x.min() < 0)
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,8 @@ class Columns(nn.Module):
         return columns.to(x.device)
 
     def forward(self, x: Tensor) -> Cells:
+        if self.typical.element_size() < 4:
+            raise InputError("A blend needs float32 or float64. For half precision, fit one network with --centers N.")
         x = x.to(self.typical.dtype)
         values = bounded((x[:, self.numbers] - self.typical[self.numbers]) / self.spreads)
         levels = [x[:, :0]]
@@ -153,8 +160,10 @@ class Columns(nn.Module):
 
     def features(self, cells: Cells) -> Tensor:
         """(N, 2p + F): the ranks, the values and a 0 or 1 for each common level, all on about the same scale."""
-        flags = (cells.levels[:, self.flag_columns] == self.flags).to(cells.values.dtype)
-        return torch.cat([(cells.ranks - 0.5) * 12**0.5, cells.values, 1.5 * flags], 1)
+        return torch.cat([(cells.ranks - 0.5) * 12**0.5, cells.values, self.flagged(cells)], 1)
+
+    def flagged(self, cells: Cells) -> Tensor:
+        return 1.5 * (cells.levels[:, self.flag_columns] == self.flags).to(cells.values.dtype)
 
     def feature_columns(self) -> Tensor:
         """(2p + F,) the column of each feature. Categories are counted after the numbers."""

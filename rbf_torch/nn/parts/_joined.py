@@ -7,18 +7,23 @@ import torch
 from torch import Tensor, nn
 
 from rbf_torch import checks, ops
+from rbf_torch.errors import InputError
 from rbf_torch.nn._network import RBFNetwork
 from rbf_torch.nn.parts._columns import Columns
 from rbf_torch.nn.parts._full import FullUnits
 from rbf_torch.nn.parts._grown import GrownUnits
-from rbf_torch.nn.parts._large import LargeUnits
-from rbf_torch.nn.parts._linear import LinearUnits
+from rbf_torch.nn.parts._large import LargeUnits, SmoothUnits
+from rbf_torch.nn.parts._linear import LinearUnits, RankUnits
 from rbf_torch.nn.parts._members import MemberUnits
 from rbf_torch.nn.parts._units import Units
 
 PARTS: dict[str, type[Units]] = {
-    units.kind: units for units in (LinearUnits, MemberUnits, FullUnits, GrownUnits, LargeUnits)
+    units.kind: units for units in (LinearUnits, RankUnits, MemberUnits, FullUnits, GrownUnits, LargeUnits, SmoothUnits)
 }
+
+
+class _NotOneLayer(InputError, AttributeError):
+    """Also an AttributeError, for `hasattr`."""
 
 
 class JoinedLayer(nn.Module):
@@ -74,6 +79,14 @@ class JoinedLayer(nn.Module):
             betas = zip(self.parts, weight.mT.contiguous().split(self.counts), strict=True)
             return torch.stack([part.weighted_sum(self.columns, cells, beta) for part, beta in betas]).sum(0)
 
+    def __getattr__(self, name: str) -> Any:
+        if name in ("gamma", "log_gamma", "widths", "basis", "projection", "normalize", "prototypes"):
+            raise _NotOneLayer(
+                f"A blend has several kinds of unit, and so no single {name}. "
+                "For one RBFLayer, fit with --centers N, or with --method ridge or gradient."
+            )
+        return super().__getattr__(name)
+
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, n_centers={self.n_centers}"
 
@@ -86,4 +99,4 @@ class JoinedNetwork(RBFNetwork):
     def _in_tiles(self, forward: Callable[[Any], Tensor], items: Any) -> Tensor:
         tiles, layer = ops.row_tiles(len(items), 4 * items.shape[1], self.layer.device), self.layer
         sums = [layer.weighted_sum(ops.moved(items[tile], layer.device), self.head.weight) for tile in tiles]
-        return (torch.cat(sums) + self.head.bias).to(items.device)
+        return (torch.cat(sums) + (0 if self.head.bias is None else self.head.bias)).to(items.device)

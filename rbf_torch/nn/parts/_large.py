@@ -1,4 +1,4 @@
-"""One large network among the parts of a blend."""
+"""Ordinary RBF networks among the parts of a blend."""
 
 from collections.abc import Mapping
 
@@ -29,7 +29,7 @@ class LargeUnits(Units):
     def inputs(columns: Columns, cells: Cells) -> Tensor:
         """The numbers without their soft bounds, which would bend a smooth target, and the flags."""
         numbers = unbounded(cells.values).clamp(-_FARTHEST, _FARTHEST)
-        return torch.cat([numbers, columns.features(cells)[:, 2 * len(columns.numbers) :]], 1)
+        return torch.cat([numbers, columns.flagged(cells)], 1)
 
     def forward(self, columns: Columns, cells: Cells) -> Tensor:
         inputs = self.inputs(columns, cells)
@@ -45,3 +45,9 @@ class LargeUnits(Units):
         units, flags = (inputs[:, n_numbers:] > 0.75).nonzero(as_tuple=True)
         levels[units, columns.flag_columns[flags]] = columns.flags[flags]
         return columns.cells(bounded(inputs[:, :n_numbers]), levels)
+
+
+class SmoothUnits(LargeUnits):
+    """The same with k-means centres and one width, under ridge."""
+
+    kind = "smooth"

@@ -1,27 +1,42 @@
-"""The linear term of a blend."""
+"""The linear terms of a blend."""
 
 import torch
 from torch import Tensor
 
-from rbf_torch.nn.parts._columns import Cells, Columns
+from rbf_torch.nn.parts._columns import Cells, Columns, unbounded
 from rbf_torch.nn.parts._units import Units
 
 
 class LinearUnits(Units):
-    """Each number's rank and value, and each common category, less its `mean`."""
+    """Each number as it is, and each common category, less its `mean`. These alone follow a trend however far."""
 
     kind = "linear"
     mean: Tensor
 
+    @staticmethod
+    def features(columns: Columns, cells: Cells) -> Tensor:
+        return torch.cat([unbounded(cells.values), columns.flagged(cells)], 1)
+
     def forward(self, columns: Columns, cells: Cells) -> Tensor:
-        return columns.features(cells) - self.mean
+        return self.features(columns, cells) - self.mean
 
     def count(self, columns: Columns) -> int:
         return len(self.mean)
 
     def centers(self, columns: Columns) -> Cells:
-        cells, n_numbers = columns.typical_cells(len(self.mean)), len(columns.numbers)
-        units, own = torch.arange(len(cells), device=self.mean.device), columns.feature_columns()
-        cells.values[units[: 2 * n_numbers], own[: 2 * n_numbers]] = columns.ranks.knots[:, -1].repeat(2)
-        cells.levels[units[2 * n_numbers :], columns.flag_columns] = columns.flags
+        cells, units = columns.typical_cells(len(self.mean)), torch.arange(len(self.mean), device=self.mean.device)
+        of_numbers, of_flags = units.tensor_split([len(units) - len(columns.flags)])
+        own = of_numbers % len(columns.numbers)
+        cells.values[of_numbers, own] = columns.ranks.knots[own, -1]
+        cells.levels[of_flags, columns.flag_columns] = columns.flags
         return columns.cells(cells.values, cells.levels)
+
+
+class RankUnits(LinearUnits):
+    """Each number's rank and its softly bounded value, which suit skewed columns, and each common category."""
+
+    kind = "ranks"
+
+    @staticmethod
+    def features(columns: Columns, cells: Cells) -> Tensor:
+        return columns.features(cells)
