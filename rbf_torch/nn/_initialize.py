@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 import sys
-from collections.abc import Collection, Generator, Iterable, Iterator, Sized
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sized
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from typing import Any, TypeVar, cast
 
@@ -166,7 +166,9 @@ def _up_to_an_end(parts: Iterator[Tensor]) -> Iterator[Tensor]:
 
 
 def _is_source(x: Any) -> bool:
-    return not isinstance(x, tuple) and is_batches(x)
+    """A tuple is the model's arguments, and a list of dicts is one of them."""
+    is_arguments = isinstance(x, tuple) or (isinstance(x, list) and any(isinstance(item, Mapping) for item in x[:1]))
+    return not is_arguments and is_batches(x)
 
 
 def _calls(x: Any, batch_size: int | None, widest: int, generator: torch.Generator | None) -> Iterator[tuple[Any, ...]]:

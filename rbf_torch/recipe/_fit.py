@@ -91,9 +91,8 @@ def fit(
         if layout is not None and layout.has_only_many_categories(rows.x):  # which new rows will repeat
             rows = replace(rows, groups=None)
         with ops.without_autocast(device):
-            blend = Blending(
-                rows, Copies.of(given, rows), scheme, settings, layout or Layout(), on_trial, on_step
-            ).run()
+            copies = Copies.of(given, rows)
+            blend = Blending(rows, copies, scheme, settings, layout or Layout(), on_trial, on_step).run()
         # Where ridge alone is left, a single network does better still, since it is in float64.
         if not (may_be_ridge and blend.shares == {"smooth": 1} and settings.time_limit is None):
             return blend

@@ -102,7 +102,8 @@ class FitOptions:
     @property
     def treats_rows_alike(self) -> bool:
         """As a pass over the rows that memory does not hold must."""
-        return not (self.roles or self.class_weight or self.validation is not None)
+        is_weighted = self.class_weight or self.metric not in (None, "accuracy", "log_loss", *metrics.OF_VALUES)
+        return not (self.roles or is_weighted or self.validation is not None)
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "FitOptions":
@@ -326,7 +327,7 @@ def fit_table(source: Table | None, target: str | int | None, options: FitOption
         settings, is_first = options.settings(group), distributed.rank_in(group) == 0
         streams = recipe.can_stream(settings) and options.treats_rows_alike
         table = options.open(source, target, streams=streams, group=group, progress=callback.on_rows)
-        goal = Goal.of(table, options.metric, options.class_weight)
+        goal = Goal.of(table, options.metric, options.class_weight, settings.blends)
         if settings.time_limit is not None:  # reading counts too
             left = settings.time_limit - (perf_counter() - started)
             settings = dataclasses.replace(settings, time_limit=max(left, 1e-3))

@@ -10,6 +10,7 @@ from torch import Tensor
 from rbf_torch import checks, recipe
 from rbf_torch.errors import InputError
 from rbf_torch.fitting import calibrate
+from rbf_torch.solvers import minimize
 from rbf_torch.tables.columns import Classes, PreparedTable, Target, Values, metrics
 
 
@@ -21,7 +22,7 @@ class Goal:
     factors: np.ndarray  # (classes,) on those weights
 
     @classmethod
-    def of(cls, table: PreparedTable, metric: str | None, class_weight: str | None) -> Self:
+    def of(cls, table: PreparedTable, metric: str | None, class_weight: str | None, blends: bool) -> Self:
         target, name = table.target, table.target.name
         allowed = metrics.OF_VALUES if isinstance(target, Values) else metrics.OF_CLASSES
         if metric not in (None, *allowed) or (class_weight and isinstance(target, Values)):
@@ -36,7 +37,9 @@ class Goal:
         weights = None if table.weights is None else table.weights.numpy()
         totals = np.bincount(table.y.numpy(), weights, target.width)
         shares = np.where(totals > 0, totals / totals.sum(), 1)  # a class of no weight gets no favours
-        factors = 1 / (target.width * shares) if class_weight else np.ones(target.width)
+        # A single network is chosen by its error rate, which would hardly see a rare class.
+        is_balanced = class_weight or (not blends and metric not in (None, "accuracy", "log_loss"))
+        factors = 1 / (target.width * shares) if is_balanced else np.ones(target.width)
         return cls(target, metric or ("balanced_accuracy" if class_weight else "accuracy"), shares, factors)
 
     def weighted(self, y: Tensor, weights: Tensor | None) -> Tensor | None:
@@ -46,16 +49,20 @@ class Goal:
         return torch.from_numpy(self.factors)[y] * (1 if weights is None else weights)
 
     def decided(self, fit: recipe.Fit) -> Target:
-        """The target with the decision that is best for the metric, if the probabilities are right. It sees no y."""
+        """The target with the decision that is best for the metric."""
         if isinstance(self.target, Values):
             return self.target
-        offsets = -np.log(self.factors)  # back to the table's own shares
-        if self.metric in ("balanced_accuracy", "auroc"):
-            offsets -= np.log(self.shares)
-        elif self.metric in ("f1", "average_precision") and (unseen := fit.held_out_outputs) is not None:
-            shares = (fit.model.logits_of(unseen.values.cpu()) + torch.from_numpy(offsets)).softmax(1).numpy()
-            thresholds = _thresholds_for_f1(shares)
-            offsets -= np.log([1 - thresholds[1], thresholds[1]] if len(thresholds) == 2 else thresholds)
+        offsets, unseen = -np.log(self.factors), fit.held_out_outputs  # back to the table's own shares
+        if unseen is not None and self.metric not in ("accuracy", "log_loss"):
+            logits = fit.model.logits_of(unseen.values.cpu())
+            scale, shifts = _rescaling(logits, unseen.y.cpu().double(), unseen.weights)
+            offsets += shifts
+            if self.metric in ("balanced_accuracy", "auroc"):
+                offsets -= np.log(self.shares)
+            else:
+                thresholds = _thresholds_for_f1((scale * logits + torch.from_numpy(offsets)).softmax(1).numpy())
+                offsets -= np.log([1 - thresholds[1], thresholds[1]] if len(thresholds) == 2 else thresholds)
+            offsets /= scale
         offsets = (offsets - offsets[0]).round(12)
         return replace(self.target, offsets=offsets.tolist() if offsets.any() else ())
 
@@ -91,6 +98,20 @@ def check_goal(metric: str | None, class_weight: str | None) -> None:
         checks.require_choice("metric", metric, [*metrics.OF_VALUES, *metrics.OF_CLASSES])
     if class_weight is not None:
         checks.require_choice("class_weight", class_weight, ["balanced"])
+
+
+def _rescaling(logits: Tensor, y: Tensor, weights: Tensor | None) -> tuple[float, np.ndarray]:
+    """A scale, and a shift for each class, of least log loss. A calibration has no shifts, which rare classes need."""
+    weights = torch.ones_like(y[:, 0]) if weights is None else weights.cpu().double() / weights.mean().item()
+    log_scale, shifts = logits.new_zeros(()), logits.new_zeros(logits.shape[1])
+    middle = logits.mean(0)  # about which the scale and the shifts hardly interact
+
+    def loss() -> Tensor:
+        losses = -(y * (log_scale.exp() * (logits - middle) + middle + shifts).log_softmax(1)).sum(1)
+        return losses @ weights + log_scale.square() + shifts.square().sum() / 4
+
+    minimize(loss, [log_scale, shifts], 100, 0.2)
+    return float(log_scale.exp()), (shifts + middle * (1 - log_scale.exp())).numpy()
 
 
 def _thresholds_for_f1(shares: np.ndarray) -> np.ndarray:

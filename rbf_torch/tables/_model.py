@@ -122,7 +122,8 @@ class TableModel:
     ) -> "TableModel":
         """`residuals` are of standardised values, at rows that the network was not fitted to."""
         similarity = network.layer.name if isinstance(table.features[0], StringColumn) else None
-        novelty = Novelty.fit(table.x, y=table.y, similarity=similarity, generator=ops.seeded(0))
+        rows = table.unrelated
+        novelty = Novelty.fit(table.x[rows], y=table.y[rows], similarity=similarity, generator=ops.seeded(0))
         intervals = None if residuals is None else Intervals.fit(residuals)
         columns = table.features, table.target, table.numbered_columns
         return cls(network, *columns, warp, calibration, novelty, intervals, table.habits)

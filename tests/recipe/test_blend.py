@@ -224,3 +224,21 @@ def test_a_blend_loads_no_compiler():
         "assert not {'torch._dynamo', 'sympy'} & sys.modules.keys()"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_a_trend_in_a_skewed_column_is_followed_as_least_squares_does():
+    x = torch.cat([(1.2 * torch.randn(1500, 1)).exp(), torch.randn(1500, 2)], 1)
+    y = x @ torch.tensor([0.3, 0.1, 0]) + 0.03 * torch.randn(1500)
+    assert rmse(fit(x[:500], y[:500]), x[500:], y[500:]) < 0.04
+
+
+def test_a_smooth_target_without_noise_is_fitted_closely():
+    x = 4 * torch.rand(1000, 2) - 2
+    y = (2 * x[:, 0]).sin() * x[:, 1].cos()
+    assert rmse(fit(x[:400], y[:400]), x[400:], y[400:]) < 0.004
+
+
+def test_weights_that_underflow_float32_count_for_nothing():
+    x = torch.randn(1000, 2)
+    result = fit(x, x[:, 0].sin(), weights=0.9 ** torch.arange(1000, dtype=torch.float64), method="full")
+    assert rmse(result, x[:20], x[:20, 0].sin()) < 0.2

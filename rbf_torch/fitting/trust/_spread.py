@@ -13,6 +13,7 @@ from rbf_torch.solvers import factorize
 
 _ROWS_FOR_A_KNOT, _MOST_KNOTS = 150, 20
 _SHARE = 0.9  # of the errors that lie within the spread, which is the level that is asked for most
+_WILDEST_RATIO = 5.0  # of an error to its expected size. A few larger ones would set the slopes
 _MOST_INPUTS = 256
 _REACH = 3.0  # of an input, in standard deviations, and of the logarithm of what the inputs add
 
@@ -39,7 +40,7 @@ class Spread:
         slopes, factors = errors[:0], torch.ones_like(errors)
         if x is not None and x.shape[1] <= _MOST_INPUTS:
             ratios = errors / cls(*_by_prediction(errors, predictions), slopes)(predictions)
-            slopes, factors = _by_inputs((ratios + 0.2).log(), _terms(x))
+            slopes, factors = _by_inputs(ratios / ratios.mean(), _terms(x))
         knots, sizes = _by_prediction(errors / factors, predictions)
         return cls(knots, sizes, slopes), factors * cls(knots, sizes, slopes[:0])(predictions)
 
@@ -58,14 +59,18 @@ def _by_prediction(errors: Tensor, predictions: Tensor) -> tuple[Tensor, Tensor]
     return knots, which.bincount(sizes) / which.bincount()
 
 
-def _by_inputs(logs: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
-    """By ridge, whose λ grows until nothing is left if the inputs say nothing. The factors leave one out."""
-    y = (logs - logs.mean())[:, None]
-    path = factorize([(terms, y, None)], terms.shape[1], 1, y.device)
-    alphas = torch.logspace(1, 7, 13, dtype=y.dtype, device=y.device)
-    alpha = alphas[path.generalized_errors(alphas).argmin(), None]
-    beta, bias = path.solve(alpha)
-    return torch.cat([beta.flatten(), bias.flatten()]), _factors(path.leave_one_out(terms, y, None, alpha).flatten())
+def _by_inputs(ratios: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
+    """Gamma regression, by a few steps of ridge whose λ leaves nothing if the inputs say nothing.
+
+    The factors leave one out.
+    """
+    logs, alphas = torch.zeros_like(ratios), torch.logspace(1, 7, 13, dtype=ratios.dtype, device=ratios.device)
+    for _ in range(3):
+        y = (logs + (ratios / _factors(logs)).clamp_max(_WILDEST_RATIO) - 1)[:, None]
+        path = factorize([(terms, y, None)], terms.shape[1], 1, y.device)
+        alpha = alphas[path.generalized_errors(alphas).argmin(), None]
+        logs = path.leave_one_out(terms, y, None, alpha).flatten()
+    return torch.cat([part.flatten() for part in path.solve(alpha)]), _factors(logs)
 
 
 def _terms(x: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from rbf_torch.tables.columns._stream import AllRows
 from rbf_torch.tables.columns._target import Classes, Target, Values, may_be_classes
 from rbf_torch.tables.read import OWN_STREAM, Progress, Shards, bundled_table, one_at_a_time
 
+_MANY_GROUPS = 50
 _BYTES_FOR_A_NUMBER = 48  # in the table, its encoding, and the recipe's splits of that
 _NUMBERS_IN_A_SAMPLE, _ROWS_IN_A_SAMPLE = 2**24, (100_000, 1_000_000)
 
@@ -46,6 +47,12 @@ class PreparedTable:
     @property
     def n_classes(self) -> int | None:
         return self.target.width if isinstance(self.target, Classes) else None
+
+    @property
+    def unrelated(self) -> Tensor | slice:
+        """One row of each group, if there are many. The distances between these are like a new group's."""
+        firsts = None if self.groups is None else np.unique(self.groups.numpy(), return_index=True)[1]
+        return slice(None) if firsts is None or len(firsts) < _MANY_GROUPS else torch.from_numpy(firsts)
 
     def warn_of_related_rows(self) -> None:
         """If a column suggests that a score on random rows will not hold."""
