@@ -43,7 +43,9 @@ def lifted(x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None) -> t
     """Rows [x, x², 1], and coefficients for each centre, whose products are γx² − 2γμx + γμ²."""
     # Distances don't change under a shift, and floats keep more digits near the origin.
     origin = mu.detach().mean(0)
-    x, mu = (x - origin).to(mu.dtype), mu - origin
+    x, mu = x - origin, mu - origin
+    if x.dtype != mu.dtype:  # even a `to` that does nothing shows in a small layer's time
+        x = x.to(mu.dtype)
     if projection is not None:
         x, mu = product(x, projection.mT), product(mu, projection.mT)
 
@@ -55,5 +57,6 @@ def lifted(x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None) -> t
         squares, of_squares = x * x, gamma
 
     scaled_mu = gamma * mu
-    rows = torch.cat([x, squares, torch.ones_like(x.narrow(-1, 0, 1))], -1)
+    ones = torch.ones_like(squares if squares.shape[-1] == 1 else squares.narrow(-1, 0, 1))
+    rows = torch.cat([x, squares, ones], -1)
     return rows, torch.cat([-2 * scaled_mu, of_squares, (scaled_mu * mu).sum(-1, keepdim=True)], -1)

@@ -177,3 +177,11 @@ def test_a_program_that_is_exported_under_tf32_keeps_its_precision(either_way, s
         program = torch.export.export(copy.deepcopy(network), (x[:5],), dynamic_shapes=shapes, strict=strict).module()
         outputs = run_rounded(program, [x])
     assert_close(outputs.double(), formula(network, x), atol=3e-5, rtol=0)
+
+
+@pytest.mark.parametrize("basis", ["gaussian", "inverse_quadratic", "matern52"])
+def test_autocast_does_not_reach_a_head_on_any_basis(basis):
+    layer, x, weight = rbf.RBFLayer(3, 20, basis=basis), torch.randn(9, 3), torch.randn(2, 20)
+    expected = copy.deepcopy(layer).double()(x.double()) @ weight.double().T
+    with torch.autocast("cpu"):
+        assert_close(layer.weighted_sum(x, weight), expected.float())
