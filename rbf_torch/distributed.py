@@ -8,7 +8,7 @@ import datetime
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, TypeVar, cast
 
 import torch.distributed
@@ -44,6 +44,22 @@ def own_device(device: str | torch.device, group: Group) -> str | torch.device:
     return f"cuda:{int(os.environ.get('LOCAL_RANK', '0')) % torch.cuda.device_count()}"
 
 
+def working_on(device: torch.device | None) -> AbstractContextManager[object]:
+    """Makes a GPU this thread's current one for a while. NCCL sends from there whatever is not on a GPU already."""
+    return torch.cuda.device(device) if device is not None and device.type == "cuda" else nullcontext()
+
+
+def device_type_of(group: Group) -> str:
+    """Where the group's collectives run. That is the CPU if the group serves it.
+
+    A rank's own tensors cannot decide this. One with no batches works on the CPU, and in a group of
+    "cpu:gloo,cuda:nccl" it would wait in gloo for the others in NCCL.
+    """
+    # Unlike the back end's name, this always has the form "cpu:gloo,cuda:nccl".
+    served = [pair.split(":")[0] for pair in torch.distributed.get_backend_config(group).split(",")]
+    return "cpu" if "cpu" in served else served[0]
+
+
 def rank_in(group: Group) -> int:
     return 0 if group is None else group.rank()
 
@@ -60,19 +76,18 @@ def summed(tensor: Tensor, group: Group) -> Tensor:
     """The sum of every rank's tensor. It may overwrite the one that is given."""
     if group is None:
         return tensor
-    # A rank with no batches works on the CPU, which NCCL does not serve.
-    needs_cuda = not tensor.is_cuda and torch.distributed.get_backend(group) == "nccl"
-    total = (tensor.cuda() if needs_cuda else tensor).contiguous()
+    total = _to_send(tensor, group)
     torch.distributed.all_reduce(total, group=group)
     return total.to(tensor.device)
 
 
 def broadcast(tensor: Tensor, group: Group) -> Tensor:
     """The first rank's tensor, where unlike machines might round differently. It may overwrite the one given."""
-    if group is not None:
-        tensor = tensor.contiguous()
-        torch.distributed.broadcast(tensor, group=group, group_src=0)
-    return tensor
+    if group is None:
+        return tensor
+    first = _to_send(tensor, group)
+    torch.distributed.broadcast(first, group=group, group_src=0)
+    return first.to(tensor.device)
 
 
 @contextmanager
@@ -118,3 +133,8 @@ def require_same(settings: Mapping[str, Any], group: Group) -> None:
         known = [value for value in values if value is not None]
         if any(value != known[0] for value in known[1:]):
             raise InputError(f"The ranks differ in {name}: {values}. It must be the same on all of them.")
+
+
+def _to_send(tensor: Tensor, group: Group) -> Tensor:
+    kind = device_type_of(group)
+    return (tensor if tensor.device.type == kind else tensor.to(kind)).contiguous()

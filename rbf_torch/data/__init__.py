@@ -12,7 +12,7 @@ from rbf_torch.data._batches import (
 )
 from rbf_torch.data._copies import find_copies
 from rbf_torch.data._equal_rows import distinct_rows, equal_labels, row_keys, sorted_labels
-from rbf_torch.data._ranks import gathered_rows, in_order_of, total_rows
+from rbf_torch.data._ranks import device_of_rank, gathered_rows, in_order_of, total_rows
 from rbf_torch.data._rows import Outputs, Rows
 from rbf_torch.data._sample import Sample, draw_sample, sample_size
 from rbf_torch.data._source import Blocks, Mapped, Source, WithoutCopies
@@ -29,6 +29,7 @@ __all__ = [
     "Source",
     "Split",
     "WithoutCopies",
+    "device_of_rank",
     "distinct_rows",
     "draw_sample",
     "equal_labels",

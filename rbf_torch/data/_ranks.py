@@ -1,14 +1,25 @@
 """Rows that are shared out among the ranks of a process group. Every rank must make each call."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rbf_torch import distributed
+from rbf_torch.data._batches import is_batches, parse_batch
 from rbf_torch.data._rows import Rows
 from rbf_torch.errors import InputError
+
+
+def device_of_rank(x: Any, group: distributed.Group) -> torch.device | None:
+    """The device of this rank's rows or of their first batch, if the group's collectives need to know it."""
+    # What is wrong with the arguments shows later, where all ranks hear of it.
+    with suppress(Exception):
+        if group is not None and distributed.device_type_of(group) != "cpu" and not isinstance(x, Iterator):
+            return (parse_batch(next(iter(x))).x if is_batches(x) else x).device
+    return None
 
 
 def total_rows(n_rows: int, group: distributed.Group) -> int:

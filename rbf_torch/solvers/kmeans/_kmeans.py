@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rbf_torch import checks, distributed
-from rbf_torch.data import is_batches
+from rbf_torch.data import device_of_rank, is_batches
 from rbf_torch.solvers.kmeans._in_memory import cluster_in_memory
 from rbf_torch.solvers.kmeans._in_passes import cluster_in_passes
 from rbf_torch.solvers.kmeans._problem import Clustering, Settings
@@ -64,8 +64,9 @@ def kmeans(
     >>> kmeans([x[:3], x[3:]], 2, init=x[:2]).labels
     tensor([0, 0, 1, 1])
     """
-    with distributed.together(group):
-        settings = Settings(k, init, n_init, max_iter, checks.as_number("tol", tol), distance, merge_rounds, fused)
-    if group is None and not is_batches(x):
-        return cluster_in_memory(x, sample_weight, settings, generator)
-    return cluster_in_passes(x, sample_weight, settings, generator, group)
+    with distributed.working_on(device_of_rank(x, group)):
+        with distributed.together(group):
+            settings = Settings(k, init, n_init, max_iter, checks.as_number("tol", tol), distance, merge_rounds, fused)
+        if group is None and not is_batches(x):
+            return cluster_in_memory(x, sample_weight, settings, generator)
+        return cluster_in_passes(x, sample_weight, settings, generator, group)
