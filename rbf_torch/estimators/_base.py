@@ -1,7 +1,8 @@
 """What the estimators share: a seed and a device, and for those that predict, the `Model` that the recipe fits."""
 
+import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -10,7 +11,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
+from torch import Tensor, nn
 
 from rbf_torch import checks, ops, recipe
 from rbf_torch.errors import InputError
@@ -27,6 +28,24 @@ class TorchEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Fitted modules are pickled on the CPU, so that a machine without their device can load them."""
+        state, devices = dict(super().__getstate__()), dict[str, str]()
+        for name, module in state.items():
+            tensors = [*module.parameters(), *module.buffers()] if isinstance(module, nn.Module) else []
+            if tensors and not tensors[0].is_cpu:
+                state[name], devices[name] = copy.deepcopy(module).cpu(), str(tensors[0].device)
+        return state | {"_devices": devices} if devices else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """They go back to their device where there is one, and otherwise stay on the CPU."""
+        state = dict(state)
+        for name, device in state.pop("_devices", {}).items():
+            with suppress(InputError):
+                checks.require_device(device)
+                state[name].to(device)
+        super().__setstate__(state)
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
