@@ -41,7 +41,9 @@ class _Weighted:
 
     def total(self, per_row: Tensor) -> Tensor:
         """The weighted sum of values (N, A) over the rows."""
-        return per_row.sum(0) if self.weights is None else self.weights.to(per_row.device).to(per_row) @ per_row
+        if self.weights is None:
+            return per_row.sum(0)
+        return ops.matmul(ops.moved(self.weights, per_row.device).to(per_row.dtype), per_row)
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ class Rows(_Weighted):
         """Parts on the device, for work that makes `width` numbers from each row."""
         for tile in ops.row_tiles(len(self), width, device):
             part = self[tile]
-            yield Rows(part.x.to(device), part.y.to(device), None if part.weights is None else part.weights.to(device))
+            weights = None if part.weights is None else ops.moved(part.weights, device)
+            yield Rows(ops.moved(part.x, device), ops.moved(part.y, device), weights)
 
     def grouped(self, *, drop_copies: bool, exact: bool = False) -> "Rows":
         """Each row in one group with its copies, and with other measurements at its x. Weighted rows all stay."""

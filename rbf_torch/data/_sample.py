@@ -21,7 +21,8 @@ class Sample:
     is_whole: bool  # no row of positive weight was left out
 
     def to(self, device: torch.device) -> "Sample":
-        return Sample(self.rows.to(device), None if self.weights is None else self.weights.to(device), self.is_whole)
+        weights = None if self.weights is None else ops.moved(self.weights, device)
+        return Sample(ops.moved(self.rows, device), weights, self.is_whole)
 
 
 def sample_size(k: int) -> int:

@@ -106,7 +106,7 @@ class Validation:
         if not isinstance(self.alpha, str):
             return scores
         # Narrow units that no row is near can win by luck with a huge β, which shows only at their centres.
-        z = self._activations(centers[:: 1 + len(centers) // 256], centers, gamma).to(path.z_mean)
+        z = self._activations(centers[:: 1 + len(centers) // 256], centers, gamma).to(path.z_mean.device).double()
         inverse = (path.eigenvalues[:, None] + alphas).reciprocal()
         leverage = (((z - path.z_mean) @ path.vectors).square_() @ inverse).amax(0) * self.training.mean_weight
         is_tame = (leverage <= _MOST_LEVERAGE).tolist()

@@ -148,7 +148,9 @@ def fit_kernel(
         pull = _PULL_OF_COLUMNS * of_columns.square().sum() + _PULL_OF_FEATURES * torch.cat(of_features).square().sum()
         # The batch gets its share of the prior.
         prior = pull / 2 * min(batch_size / len(y), 1)
-        (slope.flatten() @ covariance.flatten() + slope.diagonal() @ variances + prior).backward()
+        with ops.without_autocast(device):
+            loss = ops.matmul(slope.flatten(), covariance.flatten()) + ops.matmul(slope.diagonal(), variances)
+            (loss + prior).backward()
         adam.step(0.25 * (1 - done))
     with torch.no_grad():
         return current()
@@ -160,8 +162,8 @@ def _slope_of_evidence(kernel: Tensor, noise: Tensor, y: Tensor) -> Tensor:
     identity = torch.eye(len(y), dtype=y.dtype, device=y.device)
     # If rounding has made C indefinite, ask only for more noise.
     inverse = torch.cholesky_inverse(factor.where(failure == 0, identity))
-    beta = inverse @ y
-    return torch.addmm(inverse, beta, beta.mT, beta=0.5, alpha=-0.5 / y.shape[1]).where(failure == 0, -identity)
+    beta = ops.matmul(inverse, y)
+    return ops.add_product(inverse / 2, beta, beta.mT * (-0.5 / y.shape[1])).where(failure == 0, -identity)
 
 
 def _spread(values: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from rbf_torch import checks, distributed
+from rbf_torch import checks, distributed, ops
 from rbf_torch.data import Batch, Rows, Source, parse_batch
 from rbf_torch.errors import InputError
 from rbf_torch.fitting._layers import Layer
@@ -25,10 +25,10 @@ def checked_rows(
     """The rows of positive weight and, for classification, the label of each column of their targets."""
     checks.require_choice("task", task, TASKS)
     x = checks.as_rows("x", x)
-    targets, classes = checks.as_targets(y, len(x)).to(x.device), None
+    targets, classes = ops.moved(checks.as_targets(y, len(x)), x.device), None
     if task == "classification":
         if targets.shape[1] == 1:
-            classes, labels = checks.as_tensor("y", y).to(x.device).flatten().unique(return_inverse=True)
+            classes, labels = ops.moved(checks.as_tensor("y", y), x.device).flatten().unique(return_inverse=True)
         elif (targets > 0).sum(1).eq(1).all():
             classes, labels = torch.arange(targets.shape[1], device=x.device), targets.argmax(1)
         else:

@@ -24,9 +24,9 @@ def activations(layer: Layer, source: Iterable[Rows], width: int = 0) -> Iterato
     for rows in source:
         x, weights = rows.x, rows.weights
         for tile in ops.row_tiles(len(x), max(width, layer.n_centers, *getattr(x, "shape", ())[1:]), device):
-            items = x[tile].to(device) if isinstance(x, Tensor) else x[tile]
-            tile_weights = None if weights is None else weights[tile].to(device)
-            yield Rows(items, rows.y[tile].to(device), tile_weights), layer(items)
+            items = ops.moved(x[tile], device) if isinstance(x, Tensor) else x[tile]
+            tile_weights = None if weights is None else ops.moved(weights[tile], device)
+            yield Rows(items, ops.moved(rows.y[tile], device), tile_weights), layer(items)
 
 
 def kernel_matrix(layer: Layer) -> Tensor:

@@ -93,11 +93,12 @@ def fit_ridge(
     >>> (network.predict(x) - x.sin()).abs().max().item() < 0.05
     True
     """
-    with distributed.together(group):
-        options = RidgeOptions(alpha, penalty, cv, solver, max_iter, tol, fused)
-    shard = Shard.of(network, x, y, sample_weight, backbone, group)
-    require_same_problem(network, options, group)
-    with ops.without_autocast(network.head.weight.device):
+    device = network.head.weight.device
+    with distributed.working_on(device), ops.without_autocast(device):
+        with distributed.together(group):
+            options = RidgeOptions(alpha, penalty, cv, solver, max_iter, tol, fused)
+        shard = Shard.of(network, x, y, sample_weight, backbone, group)
+        require_same_problem(network, options, group)
         if (solutions := solve_if_large(network, shard, options)) is not None:
             return _take_best(network, solutions, group)
         return _fit_directly(network, shard, options)
@@ -196,6 +197,7 @@ def _kernel_path(network: RBFNetwork, shard: Shard, stored_dtype: torch.dtype) -
         rows = gathered_rows(source, shard.group)
         source = [(in_order_of(layer.mu.to(stored_dtype), rows) or rows) if isinstance(layer, RBFLayer) else rows]
     with distributed.together(shard.group):
+        ops.require_eigh(layer.n_centers, layer.device)
         tiles, blocks = zip(*activations(layer, source), strict=True)
         if isinstance(layer, RBFLayer):
             if not torch.equal(torch.cat([tile.x for tile in tiles]).to(stored_dtype), layer.mu.to(stored_dtype)):

@@ -67,7 +67,7 @@ class ColumnRBF(nn.Module):
         # Rows go last, where the CPU vectorises.
         columns = x.reshape(-1, self.in_features).mT.to(dtype).contiguous()
         power = (columns[:, None] - self.mu[..., None]).square() * (self.gamma[..., None].to(dtype) / -math.log(2))
-        features = self.weight @ ops.floored_exp2_(power).to(self.weight.dtype)
+        features = ops.matmul(self.weight, ops.floored_exp2_(power).to(self.weight.dtype))
         return features.flatten(0, 1).mT.reshape(*x.shape[:-1], self.in_features * self.out_per_column)
 
     def extra_repr(self) -> str:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from rbf_torch import ops
 from rbf_torch.errors import InputError
 from rbf_torch.nn._network import RBFNetwork
 from rbf_torch.nn._similarity_layer import SimilarityLayer
@@ -85,12 +86,12 @@ class Model(nn.Module):
         return self.task.predict(self.predict(x))
 
     def probabilities(self, x: Tensor) -> Tensor:
-        """(N, classes), in float64."""
+        """(N, classes), in float64. For x on MPS, which has none, they are on the CPU."""
         return self.logits_of(self.predict(x)).softmax(-1)
 
     def logits_of(self, outputs: Tensor) -> Tensor:
         """What the softmax is taken of, in float64."""
-        scores = self.task.class_scores(outputs.double())
+        scores = self.task.class_scores(outputs.to(ops.solving_device(outputs.device)).double())
         return scores if self.calibration is None else self.calibration.logits(scores)
 
     def half_width(self, level: float) -> float:

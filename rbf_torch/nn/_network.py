@@ -42,10 +42,11 @@ class RBFNetwork(nn.Module):
 
     def forward(self, x: Any) -> Tensor:
         layer, head = self.layer, self.head
-        # A solved head sums large terms of both signs, so it too is kept out of half precision.
+        # A solved head sums large terms of both signs, so it too is kept out of half precision and TF32.
         with ops.without_autocast(layer.device):
             # With no bias, the sign of the output far from all centres lies in activations too small for a float.
-            return head(layer(x, keep_ratios=True) if head.bias is None and isinstance(layer, RBFLayer) else layer(x))
+            z = layer(x, keep_ratios=True) if head.bias is None and isinstance(layer, RBFLayer) else layer(x)
+            return ops.apply_head(head, z)
 
     @torch.no_grad()
     def predict(self, x: Any, *, fused: bool | None = None) -> Tensor:
@@ -89,7 +90,7 @@ class RBFNetwork(nn.Module):
         if x.shape == (0,) and isinstance(self.layer, SimilarityLayer):  # an empty list
             return self.head.weight.new_empty(0, self.head.out_features)
         if x.ndim < 2 or x.numel() == 0:
-            return self(x.to(self.layer.device)).to(x.device)
+            return self(ops.moved(x, self.layer.device)).to(x.device)
         return self._in_tiles(self, x.flatten(end_dim=-2)).unflatten(0, x.shape[:-1])
 
     def _fused_predict(self, x: Tensor, fused: bool) -> Tensor:
@@ -114,7 +115,7 @@ class RBFNetwork(nn.Module):
         outputs = torch.empty(len(items), len(weight), dtype=weight.dtype, device=device)
         for tile in ops.row_tiles(len(items), max(weight.shape[1], *getattr(items, "shape", [])[1:], 1), weight.device):
             part: Any = items[tile]
-            outputs[tile] = forward(part.to(weight.device) if is_tensor else part).to(device)
+            outputs[tile] = forward(ops.moved(part, weight.device) if is_tensor else part).to(device)
         return outputs
 
 

@@ -79,7 +79,7 @@ class SimilarityLayer(nn.Module):
             raise InputError(f"The layer takes several items. For one string, pass [{items[:20]!r}].")
         if self.similarity is None:
             try:
-                return self._looked_up(checks.as_tensor("x", items).to(self.device))
+                return self._looked_up(ops.moved(checks.as_tensor("x", items), self.device))
             except IndexError as error:
                 raise InputError(
                     f"The precomputed similarities lack an item's row or a prototype's column ({error}). "
@@ -94,7 +94,8 @@ class SimilarityLayer(nn.Module):
                     f"x must have shape (..., {self.prototypes.shape[1]}), like the prototypes, "
                     f"not {tuple(items.shape)}."
                 )
-        z = self.similarity(items, self.prototypes, **({} if self.gamma is None else {"gamma": self.gamma}))
+        with ops.without_autocast(self.device):
+            z = self.similarity(items, self.prototypes, **({} if self.gamma is None else {"gamma": self.gamma}))
         z = checks.as_tensor("The similarity", z)
         if self.name is None and (z.shape[:1], z.shape[-1:], z.ndim > 1) != ((len(items),), (self.n_centers,), True):
             raise InputError(

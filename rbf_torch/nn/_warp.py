@@ -70,7 +70,9 @@ class ColumnWarp(nn.Module):
         self.log_rises.copy_(torch.where(lengths > 0, (lengths.log() + ranks.diff().to(x).log()) / 2, 0.0))
 
         piece, fraction = self._locate(x)
-        self.masses.zero_().scatter_add_(1, piece, 1 - fraction).scatter_add_(1, piece + 1, fraction).div_(len(x))
+        knots, shares = torch.cat([piece, piece + 1], 1), torch.cat([1 - fraction, fraction], 1)
+        totals = ops.sum_by_label(shares[..., None], knots[:, None], self.masses.shape[1])
+        self.masses.copy_(totals.view_as(self.masses) / len(x))
         self.log_rises.add_((x.std(0, correction=0) / self(x).std(0, correction=0)).log().nan_to_num(0, 0, 0)[:, None])
         return self
 
@@ -79,9 +81,9 @@ class ColumnWarp(nn.Module):
         if torch.compiler.is_exporting():  # ONNX cannot search a sorted list
             return self._sum_of_ramps(x, rises) - (self._sum_of_ramps(self.knots.mT, rises) * self.masses.mT).sum(0)
         piece, fraction = self._locate(x)
-        heights = nn.functional.pad(rises.cumsum(1), (1, 0))
+        heights = nn.functional.pad(ops.running_sums(rises), (1, 0))
         heights = heights - (heights * self.masses).sum(1, keepdim=True)
-        return torch.addcmul(heights.gather(1, piece), fraction, rises.gather(1, piece)).mT
+        return torch.addcmul(ops.gather(heights, piece), fraction, ops.gather(rises, piece)).mT
 
     @torch.no_grad()
     def transform(self, x: Tensor) -> Tensor:
@@ -89,7 +91,7 @@ class ColumnWarp(nn.Module):
         x = self._checked(checks.as_tensor("x", x))
         warped = torch.empty(x.shape, dtype=self.knots.dtype, device=x.device)
         for tile in ops.row_tiles(len(x), 8 * len(self.knots), self.knots.device):
-            warped[tile] = self(x[tile].to(self.knots.device)).to(x.device)
+            warped[tile] = self(ops.moved(x[tile], self.knots.device)).to(x.device)
         return warped
 
     @torch.no_grad()

@@ -1,22 +1,31 @@
 """Tensor primitives. Tiling and the paths tuned for one device are private to this floor."""
 
-from rbf_torch.ops._devices import row_tiles, solving_device, wide_dtype, without_autocast
+from rbf_torch.ops._devices import moved, row_tiles, solving_device, wide_dtype, without_autocast
 from rbf_torch.ops._distances import precise_squared_distances, squared_distances
+from rbf_torch.ops._eigh import eigh, eigh_takes, require_eigh
 from rbf_torch.ops._gaussian import floored_exp2_, gaussian, gaussian_of_squared, gaussian_sum
-from rbf_torch.ops._linalg import Gram, cholesky_, cholesky_solved, diagonal_of_inverse_, inner_products, sum_by_label
+from rbf_torch.ops._linalg import Gram, cholesky_, cholesky_solved, diagonal_of_inverse_, inner_products
 from rbf_torch.ops._matrix_free import gaussian_normal_product, gaussian_product, gaussian_transposed_product
 from rbf_torch.ops._neighbors import largest_products, nearest_rows
+from rbf_torch.ops._products import add_product, apply_head, matmul
+from rbf_torch.ops._repeatable import embedding, gather, running_sums, sum_by_label
 from rbf_torch.ops._sampling import draw, permutation, seeded, uniform
 from rbf_torch.ops._strings import code_points, strings_of
 
 __all__ = [
     "Gram",
+    "add_product",
+    "apply_head",
     "cholesky_",
     "cholesky_solved",
     "code_points",
     "diagonal_of_inverse_",
     "draw",
+    "eigh",
+    "eigh_takes",
+    "embedding",
     "floored_exp2_",
+    "gather",
     "gaussian",
     "gaussian_normal_product",
     "gaussian_of_squared",
@@ -25,10 +34,14 @@ __all__ = [
     "gaussian_transposed_product",
     "inner_products",
     "largest_products",
+    "matmul",
+    "moved",
     "nearest_rows",
     "permutation",
     "precise_squared_distances",
+    "require_eigh",
     "row_tiles",
+    "running_sums",
     "seeded",
     "solving_device",
     "squared_distances",

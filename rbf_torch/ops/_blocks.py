@@ -8,6 +8,7 @@ from torch import Tensor
 from rbf_torch.ops._devices import block_side, wide_dtype
 from rbf_torch.ops._gaussian import LOWEST_POWER_OF_TWO
 from rbf_torch.ops._linalg import onednn_is_faster, onednn_products
+from rbf_torch.ops._products import is_rounded, product
 
 # Below this width the product costs less than the exponential, and staying in the cache matters more.
 _WIDTH_FOR_ONEDNN = 32
@@ -21,9 +22,11 @@ class Blocks:
     """For a (n, D) and b (m, D). Each block may overwrite the one before."""
 
     def __init__(self, a: Tensor, b: Tensor) -> None:
-        self._on_cpu = a.device.type == "cpu"
+        self.times = product if is_rounded(a) else torch.mm  # asked once, as a block is quick
+        # The allocators of accelerators reuse memory by themselves.
+        self._reuses_block = a.is_cpu and not is_rounded(a)
         self._by_onednn = onednn_is_faster(a) and a.shape[1] >= _WIDTH_FOR_ONEDNN and min(len(a), len(b)) >= 512
-        self._in_base_e = _EXP_IS_FASTER and self._on_cpu
+        self._in_base_e = _EXP_IS_FASTER and a.is_cpu
         unit = math.log(2) if self._in_base_e else 1.0
         self._lowest, self._block = unit * LOWEST_POWER_OF_TWO[a.dtype], a.new_empty(0, 0)
         # A call of oneDNN costs more, so it gets larger blocks.
@@ -35,10 +38,10 @@ class Blocks:
         """For some rows of a and some of `self.b`, as (rows of a, rows of b)."""
         if self._by_onednn:
             powers = onednn_products(a_part, b_part)
-        elif self._on_cpu:
+        elif self._reuses_block:
             powers = torch.mm(a_part, b_part.mT, out=self._block.resize_(a_part.shape[0], b_part.shape[0]))
-        else:  # the allocators of accelerators reuse memory by themselves
-            powers = a_part @ b_part.mT
+        else:
+            powers = self.times(a_part, b_part.mT)
         powers.clamp_(self._lowest, 0.0)
         return powers.exp_() if self._in_base_e else powers.exp2_()
 
@@ -53,7 +56,7 @@ def exponentials_times(a: Tensor, b: Tensor, v: Tensor) -> Tensor:
     others = list(zip(_cut(b, b_step), _cut(vectors, b_step, 1), strict=True))
     for a_part, sum_part in zip(_cut(blocks.b, a_step), _cut(sums, a_step, 1), strict=True):
         for b_part, vector_part in others:
-            sum_part.add_(vector_part @ blocks.exponentials(b_part, a_part))
+            sum_part.add_(blocks.times(vector_part, blocks.exponentials(b_part, a_part)))
     return sums.mT
 
 
@@ -67,9 +70,9 @@ def symmetric_exponentials_times(a: Tensor, b: Tensor, v: Tensor) -> Tensor:
         own, mirrored = [], []  # added up once for the column, as an addition costs a tenth of a block
         for row, b_part in enumerate(b_parts[: column + 1]):
             z = blocks.exponentials(b_part, a_part)
-            own.append(torch.mm(vector_parts[row], z))
+            own.append(blocks.times(vector_parts[row], z))
             if row < column:
-                mirrored.append(torch.mm(vector_parts[column], z.mT))
+                mirrored.append(blocks.times(vector_parts[column], z.mT))
         sum_parts[column].add_(torch.stack(own).sum(0, dtype=sums.dtype))
         if mirrored:
             sums[:, : column * blocks.side] += torch.cat(mirrored, 1)
@@ -85,8 +88,8 @@ def add_normal_product(sums: Tensor, a: Tensor, b: Tensor, vectors: Tensor, offs
     for start in range(0, len(panels), _PANELS_IN_A_SUM):
         for part, part_weights in panels[start : start + _PANELS_IN_A_SUM]:
             z = blocks.exponentials(part, blocks.b)
-            terms.append(torch.addmm(offset, vectors, z.mT, beta=-1).mul_(part_weights))
-            recent.addmm_(terms[-1], z)
+            terms.append(blocks.times(vectors, z.mT).sub_(offset).mul_(part_weights))
+            recent += blocks.times(terms[-1], z)
         sums += recent
         recent.zero_()
     return torch.cat(terms, 1)

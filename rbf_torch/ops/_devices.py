@@ -7,22 +7,29 @@ import math
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
+from torch import Tensor
 
 # A CPU tile is large enough to hide the cost of a call, and stays in the last cache.
 _CPU_ELEMENTS = 2**21
 _ACCELERATOR_ELEMENTS = 2**25
 # Several cheap passes over one block are fastest if it stays in a core's own cache.
 _CORE_ELEMENTS = 384**2
+_WITHOUT_FLOAT64 = "mps"
 
 
 def wide_dtype(device: torch.device) -> torch.dtype:
-    """The most precise dtype on the device. Apple's MPS has no float64."""
-    return torch.float32 if device.type == "mps" else torch.float64
+    """The most precise dtype on the device."""
+    return torch.float32 if device.type == _WITHOUT_FLOAT64 else torch.float64
 
 
 def solving_device(device: torch.device) -> torch.device:
     """Where float64 work runs for tensors on the device."""
     return device if wide_dtype(device) == torch.float64 else torch.device("cpu")
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor.to(device)`, but float64 first becomes float32 if the device has none."""
+    return (tensor.to(wide_dtype(device)) if tensor.dtype == torch.float64 else tensor).to(device)
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[object]:

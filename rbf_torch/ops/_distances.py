@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rbf_torch.ops._devices import wide_dtype, without_autocast
 from rbf_torch.ops._linalg import inner_products
+from rbf_torch.ops._products import product
 
 
 def squared_distances(x: Tensor, mu: Tensor, gamma: Tensor | None = None, projection: Tensor | None = None) -> Tensor:
@@ -42,9 +43,11 @@ def lifted(x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None) -> t
     """Rows [x, x², 1], and coefficients for each centre, whose products are γx² − 2γμx + γμ²."""
     # Distances don't change under a shift, and floats keep more digits near the origin.
     origin = mu.detach().mean(0)
-    x, mu = (x - origin).to(mu.dtype), mu - origin
+    x, mu = x - origin, mu - origin
+    if x.dtype != mu.dtype:  # even a `to` that does nothing shows in a small layer's time
+        x = x.to(mu.dtype)
     if projection is not None:
-        x, mu = x @ projection.mT, mu @ projection.mT
+        x, mu = product(x, projection.mT), product(mu, projection.mT)
 
     if gamma.shape[1] == 1:
         squares, of_squares = (x * x).sum(-1, keepdim=True), gamma.expand(len(mu), 1)
@@ -54,5 +57,6 @@ def lifted(x: Tensor, mu: Tensor, gamma: Tensor, projection: Tensor | None) -> t
         squares, of_squares = x * x, gamma
 
     scaled_mu = gamma * mu
-    rows = torch.cat([x, squares, torch.ones_like(x.narrow(-1, 0, 1))], -1)
+    ones = torch.ones_like(squares if squares.shape[-1] == 1 else squares.narrow(-1, 0, 1))
+    rows = torch.cat([x, squares, ones], -1)
     return rows, torch.cat([-2 * scaled_mu, of_squares, (scaled_mu * mu).sum(-1, keepdim=True)], -1)

@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 from rbf_torch.ops._devices import without_autocast
 from rbf_torch.ops._distances import lifted, scaled_distances
 from rbf_torch.ops._linalg import inner_products
+from rbf_torch.ops._products import product
 
 LOG2_E = math.log2(math.e)
 # Denormal numbers are up to 58× slower. These floors leave room for a gradient to multiply an activation.
@@ -77,7 +78,7 @@ class _WeightedExponentials(torch.autograd.Function):
         z = floored_exp2_(power.sub_(power.amax(1, keepdim=True)) if normalize else power)
         if normalize:
             z /= z.sum(1, keepdim=True)
-        outputs = z @ weight.mT
+        outputs = product(z, weight.mT)
         context.save_for_backward(rows, coefficients, weight, z, outputs if normalize else None)
         return outputs
 
@@ -87,16 +88,17 @@ class _WeightedExponentials(torch.autograd.Function):
         rows, coefficients, weight, z, normalized_outputs = context.saved_tensors
         needs_rows, needs_coefficients, needs_weight, _ = context.needs_input_grad
         with without_autocast(z.device):
-            of_weight = upstream.mT @ z if needs_weight else None
+            of_weight = product(upstream.mT, z) if needs_weight else None
             if not (needs_rows or needs_coefficients):
                 return None, None, of_weight, None
             scaled = upstream / LOG2_E
             if len(weight) == 1 and normalized_outputs is None:
                 # The powers' gradient is z with its rows and columns scaled, so the scales can go outside.
-                of_rows = (z @ (coefficients * weight.mT)).mul_(scaled) if needs_rows else None
-                return of_rows, ((rows * scaled).mT @ z).mul_(weight).mT, of_weight, None
-            of_power = scaled @ weight
+                of_rows = product(z, coefficients * weight.mT).mul_(scaled) if needs_rows else None
+                return of_rows, product((rows * scaled).mT, z).mul_(weight).mT, of_weight, None
+            of_power = product(scaled, weight)
             if normalized_outputs is not None:
                 of_power -= (scaled * normalized_outputs).sum(1, keepdim=True)
             of_power *= z
-            return of_power @ coefficients if needs_rows else None, (rows.mT @ of_power).mT, of_weight, None
+            of_rows = product(of_power, coefficients) if needs_rows else None
+            return of_rows, product(rows.mT, of_power).mT, of_weight, None

@@ -1,10 +1,11 @@
-"""Dense linear algebra, where torch's own is slower, needs more memory or does not repeat exactly."""
+"""Dense linear algebra, where torch's own is slower or needs more memory."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rbf_torch.ops._devices import row_tiles, wide_dtype
+from rbf_torch.ops._precision import cpu_convolutions_are_rounded
+from rbf_torch.ops._products import is_rounded, matmul, product
 
 # On AMD processors MKL, which is behind torch's `mm`, runs at about half of oneDNN's float32 speed.
 _ONEDNN_IS_FASTER = (
@@ -17,15 +18,15 @@ _GRAM_PANEL = 192
 
 
 def inner_products(a: Tensor, b: Tensor) -> Tensor:
-    """Every row of a (..., n, d) times every row of b (..., m, d), as (..., n, m)."""
-    if onednn_is_faster(a) and _suits_onednn(a, b):
+    """Every row of a (..., n, d) times every row of b (..., m, d), as (..., n, m). Autocast must be off."""
+    if _suits_onednn(a, b) and onednn_is_faster(a):
         return onednn_products(a.flatten(end_dim=-2), b.flatten(end_dim=-2)).view(*a.shape[:-1], -1)
-    return a @ b.mT
+    return product(a, b.mT)
 
 
 def onednn_is_faster(tensor: Tensor) -> bool:
     """Whether large products of tensors like this one are best left to oneDNN."""
-    return _ONEDNN_IS_FASTER and (tensor.device.type, tensor.dtype) == ("cpu", torch.float32)
+    return _ONEDNN_IS_FASTER and tensor.is_cpu and tensor.dtype == torch.float32 and not cpu_convolutions_are_rounded()
 
 
 def _suits_onednn(a: Tensor, b: Tensor) -> bool:
@@ -47,26 +48,6 @@ def onednn_products(a: Tensor, b: Tensor) -> Tensor:
     return functional.conv2d(image, b[:, :, None, None], dilation=2).permute(0, 2, 3, 1).reshape(len(a), -1)
 
 
-def sum_by_label(values: Tensor, labels: Tensor, k: int, weights: Tensor | None = None) -> Tensor:
-    """Sums of values (B, N, d), times weights (B, N), for each of R labellings (B, R, N), as (B, R, k, d)."""
-    batch, n_labellings, n_rows = labels.shape
-    width, device = values.shape[-1], values.device
-    sums = torch.zeros(batch * n_labellings * k, width, dtype=wide_dtype(device), device=device)
-    offsets = k * torch.arange(batch * n_labellings, device=device).view(batch, n_labellings, 1)
-    for tile in row_tiles(n_rows, 4 * batch * n_labellings * width, device):
-        terms = values[:, tile].to(sums.dtype)
-        if weights is not None:
-            terms = terms * weights[:, tile, None]
-        terms = terms[:, None].expand(-1, n_labellings, -1, -1).reshape(-1, width)
-        slots = (labels[..., tile] + offsets).flatten()
-        if device.type == "cuda":
-            # `index_add_` uses atomic adds there, whose order, and so whose rounding, varies between runs.
-            sums.index_put_((slots,), terms, accumulate=True)
-        else:
-            sums.index_add_(0, slots, terms)
-    return sums.view(batch, n_labellings, k, width)
-
-
 def cholesky_(matrix: Tensor) -> bool:
     """Overwrite the lower triangle with L, where LLᵀ is the matrix. False if that is not positive definite.
 
@@ -76,7 +57,11 @@ def cholesky_(matrix: Tensor) -> bool:
     for start in range(0, len(matrix), _CHOLESKY_PANEL):
         stop = start + _CHOLESKY_PANEL
         panel = matrix[start:, start:stop]
-        panel.addmm_(matrix[start:, :start], matrix[start:stop, :start].mT, alpha=-1)
+        left, above = matrix[start:, :start], matrix[start:stop, :start].mT
+        if is_rounded(matrix):
+            panel -= matmul(left, above)
+        else:
+            panel.addmm_(left, above, alpha=-1)
         corner, failure = torch.linalg.cholesky_ex(panel[:_CHOLESKY_PANEL])
         failures |= failure
         panel[:_CHOLESKY_PANEL] = corner
@@ -101,7 +86,7 @@ def diagonal_of_inverse_(factor: Tensor) -> Tensor:
         own.copy_(torch.linalg.solve_triangular(own, torch.ones_like(own[0]).diag(), upper=False))
         for left in panels[: start // _CHOLESKY_PANEL]:
             columns = slice(left, left + _CHOLESKY_PANEL)
-            rows[:, columns] = -own @ (rows[:, left:start] @ factor[left:start, columns])
+            rows[:, columns] = matmul(-own, matmul(rows[:, left:start], factor[left:start, columns]))
         lengths[: start + len(rows)] += rows[:, : start + len(rows)].square().sum(0)
     return lengths
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from rbf_torch import ops
+
 
 class Adam:
     """The gradients are cleared by each step, and every parameter must have one."""
@@ -13,7 +15,11 @@ class Adam:
     def __init__(self, parameters: Iterable[Tensor], *, momentum: float = 0.9, weight_decay: float = 0.0) -> None:
         self._parameters = [parameter for parameter in parameters if parameter.numel()]
         self._means, self._squares = ([torch.zeros_like(parameter) for parameter in self._parameters] for _ in "ms")
-        self._steps = [torch.zeros((), dtype=torch.float32, device=parameter.device) for parameter in self._parameters]
+        device = self._parameters[0].device
+        self._is_fused = device.type in ("cpu", "cuda")
+        # Unless the step is fused, it reads its counts, and would wait for them on a GPU.
+        count = torch.zeros((), dtype=torch.float32, device=device if self._is_fused else "cpu")
+        self._steps = [count.clone() for _ in self._parameters]
         self._momentum, self._weight_decay = momentum, weight_decay
 
     @torch.no_grad()
@@ -26,7 +32,7 @@ class Adam:
             self._squares,
             [],
             self._steps,
-            fused=self._parameters[0].device.type in ("cpu", "cuda"),
+            fused=self._is_fused,
             amsgrad=False,
             beta1=self._momentum,
             beta2=0.95,
@@ -43,7 +49,7 @@ def minimize(loss: Callable[[], Tensor], parameters: Iterable[Tensor], steps: in
     """Move a few parameters in place, at a rate that falls evenly to 0."""
     parameters = [parameter.requires_grad_() for parameter in parameters]
     adam = Adam(parameters, momentum=0.8)
-    with torch.enable_grad():
+    with torch.enable_grad(), ops.without_autocast(parameters[0].device):
         for step in range(steps):
             loss().backward()
             adam.step(learning_rate * (1 - step / steps))

@@ -34,7 +34,7 @@ class RidgeCost:
         return self.penalty == "kernel" and self.n_rows == self.n_centers
 
     def fits_directly(self) -> bool:
-        return self._fits(self._direct_bytes())
+        return self._fits(self._direct_bytes()) and ops.eigh_takes(self.n_centers, ops.solving_device(self.device))
 
     def prefers_direct(self) -> bool:
         has_few_rows = self.n_rows is not None and self.n_rows <= _ROWS_TO_LEAVE_ONE_OUT

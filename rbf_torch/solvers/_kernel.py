@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from rbf_torch import ops
 from rbf_torch.errors import InputError
 from rbf_torch.solvers._alphas import Alpha, alpha_path, given_alphas, shifted_inverse
 
@@ -28,7 +29,7 @@ class KernelPath:
         self._size = float(weights @ kernel.diagonal().abs())
         kernel -= self.z_mean
         kernel -= (self.z_mean - shares @ self.z_mean)[:, None]
-        self.eigenvalues, vectors = torch.linalg.eigh(kernel.mul_(self._roots).mul_(self._roots[:, None]))
+        self.eigenvalues, vectors = ops.eigh(kernel.mul_(self._roots).mul_(self._roots[:, None]))
         # The bias owns the constant direction, so that is taken out of the vectors.
         constant = shares.sqrt()
         self.vectors = vectors - constant[:, None] * (constant[None] @ vectors)
@@ -92,6 +93,6 @@ class BorderedSystem:
 
     def _least_norm(self, targets: Tensor) -> Tensor:
         # A pseudo-inverse that is multiplied out first would lose most digits of the targets.
-        eigenvalues, vectors = torch.linalg.eigh(self._matrix)
+        eigenvalues, vectors = ops.eigh(self._matrix)
         is_kept = eigenvalues.abs() > len(eigenvalues) * torch.finfo(vectors.dtype).eps * eigenvalues.abs().max()
         return vectors @ (vectors.mT @ targets * torch.where(is_kept, 1 / eigenvalues, 0.0)[:, None])

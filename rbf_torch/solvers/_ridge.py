@@ -95,6 +95,7 @@ class NormalEquations:
         self._n_features, self._bias, self._group = n_features, bias, group
         self._device = ops.solving_device(device)
         with distributed.together(group):
+            ops.require_eigh(n_features, self._device)
             whitening = None if kernel is None else _whitening(kernel.to(self._device).double())
             self._covariance = Covariance(n_features + n_outputs, self._device, center=bias)
         # Unlike machines may find other eigenvectors of the same kernel.
@@ -110,7 +111,7 @@ class NormalEquations:
         zz, zy, yy = sums.products[:m, :m], sums.products[:m, m:], sums.products[m:, m:]
         z_mean, y_mean = sums.mean[:m], sums.mean[m:]
         with distributed.together(self._group):
-            eigenvalues, vectors = torch.linalg.eigh(zz)
+            eigenvalues, vectors = ops.eigh(zz)
         moments = vectors.mT @ zy
         if self._whitening is not None:  # back to the columns of Z
             lengths = self._whitening.square().sum(0)
@@ -185,7 +186,7 @@ class RidgePath:
         """For rows of the fit, the predictions (n, A, out) of the models fitted without each of them."""
         alphas = self._scorable(alphas)
         rotated = (z.to(self.z_mean.device) - self.z_mean) @ self.vectors
-        y = y.to(self.y_mean.device, torch.float64)[:, None]
+        y = y.to(self.y_mean.device).double()[:, None]
         residuals = (y - self.y_mean) - torch.tensordot(rotated, self._rotated_beta(alphas), 1)
         leverage = rotated.square_() @ self._inverse(alphas) + self.bias / self.total_weight
         if weights is not None:
@@ -205,5 +206,5 @@ class RidgePath:
 
 def _whitening(penalty: Tensor) -> Tensor:
     """T with TᵀKT = I. Directions that K loses in rounding get columns of zeros."""
-    eigenvalues, vectors = torch.linalg.eigh(penalty)
+    eigenvalues, vectors = ops.eigh(penalty)
     return vectors * shifted_inverse(eigenvalues.abs(), eigenvalues.new_zeros(1)).sqrt().mT

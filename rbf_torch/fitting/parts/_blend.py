@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rbf_torch import ops
 from rbf_torch.fitting.parts._problem import Part, Problem
 from rbf_torch.nn.parts import JoinedLayer, JoinedNetwork
 from rbf_torch.solvers import minimize
@@ -38,7 +39,7 @@ def blend(problem: Problem, parts: Sequence[Part]) -> Blend:
     # The first set of weights is found on all rows, and each other one without a fold, which it then predicts.
     is_held_out = problem.first(n_rows).folds(_FOLDS) == torch.arange(-1, _FOLDS, device=problem.device)[:, None]
     weights = _weights(problem, outputs, ~is_held_out * problem.weights[:n_rows])
-    held_out = (torch.tensordot(weights, outputs, 1) * is_held_out[:, None]).sum(0).mT + problem.constant
+    held_out = (_mixed(weights, outputs) * is_held_out[:, None]).sum(0).mT + problem.constant
     raised = weights[0] * weights.new_tensor([_CREDIT_FOR_A_MEAN if part.is_mean_of_folds else 1 for part in parts])
     shares = raised * (raised >= _LEAST_SHARE * raised.sum())
     final = (shares / shares.sum() * weights[0].sum()).tolist()
@@ -61,6 +62,11 @@ def widened(outputs: Tensor, out_features: int) -> Tensor:
     return outputs if outputs.shape[-1] == out_features else torch.cat([-outputs, outputs], -1) / 2
 
 
+def _mixed(weights: Tensor, outputs: Tensor) -> Tensor:
+    """(sets, out, n) from weights (sets, parts) and outputs (parts, out, n)."""
+    return ops.matmul(weights, outputs.flatten(1)).unflatten(1, outputs.shape[1:])
+
+
 def _weights(problem: Problem, outputs: Tensor, row_weights: Tensor) -> Tensor:
     """(sets, parts) for outputs (parts, out, n) and each set's weights of the rows. Those of values sum to 1."""
     task, y, constant = problem.task, problem.softened(outputs.shape[2]), problem.constant[:, None]
@@ -70,7 +76,7 @@ def _weights(problem: Problem, outputs: Tensor, row_weights: Tensor) -> Tensor:
         return (log_sharpness * bool(task.n_classes)).exp()
 
     def loss() -> Tensor:
-        blended = torch.tensordot(logits.softmax(1) * sharpness(), outputs, 1) + constant
+        blended = _mixed(logits.softmax(1) * sharpness(), outputs) + constant
         total = (task.row_losses(blended, y) * row_weights).sum(1) + 1e-20
         return total.log().sum() - _PULL_TO_EVEN_SHARES * logits.log_softmax(1).sum() / outputs.shape[2]
 

@@ -42,16 +42,18 @@ class BumpSearch:
         n_searched = min(max(round(_SHARE_OF_COLUMNS * n_columns), 2), n_columns, _MOST_COLUMNS_IN_ALL_FOLDS // n_folds)
         columns = ops.permutation(n_columns, device, self._generator)[:n_searched]
         if (n_outputs := residuals.shape[1]) > _MOST_OUTPUTS:
-            residuals = parents.new_empty(_MOST_OUTPUTS, n_outputs).normal_(generator=self._generator) @ residuals
+            mixing = parents.new_empty(_MOST_OUTPUTS, n_outputs).normal_(generator=self._generator)
+            residuals = ops.matmul(mixing, residuals)
         slopes, curvatures = self._histograms(parents, residuals, curvature, columns)
 
         # The gain of a child beside its parent, whose weight is refitted too.
         heights = self._heights.mT
-        shared = curvatures @ heights
+        shared = ops.matmul(curvatures, heights)
         overlap = shared / (curvatures.sum(3, keepdim=True) + 1e-9)
-        gains = (slopes @ heights).addcmul_(overlap[:, None], slopes.sum(4, keepdim=True), value=-1).square_()
+        gains = ops.matmul(slopes, heights).addcmul_(overlap[:, None], slopes.sum(4, keepdim=True), value=-1).square_()
         gains = gains.sum(1) if gains.shape[1] > 1 else gains[:, 0]
-        gains /= (curvatures @ heights.square()).addcmul_(overlap, shared, value=-1).clamp_min_(0).add_(penalty)
+        of_child = ops.matmul(curvatures, heights.square())
+        gains /= of_child.addcmul_(overlap, shared, value=-1).clamp_min_(0).add_(penalty)
 
         # Chance has a say in the column, or equal parents would get equal children.
         chance = parents.new_empty(n_folds, n_parents, n_searched).uniform_(generator=self._generator).sqrt_()
@@ -109,6 +111,6 @@ def _positions(problem: Problem, weights: Tensor) -> Tensor:
         sums, counts = ops.sum_by_label(terms, column[None, None] - start, stop - start)[0, 0].mT.float().chunk(2)
         order = (sums / (counts + _SHRINKAGE)).argsort(dim=1, stable=True)
         room = counts.gather(1, order).clamp(0.01, len(levels) / N_BINS)
-        ranks = room.cumsum(1) - room / 2 - room[:, :1] / 2
+        ranks = ops.running_sums(room) - room / 2 - room[:, :1] / 2
         positions.append(torch.empty_like(ranks).scatter_(1, order, binned(ranks / ranks[:, -1:])))
     return torch.cat(positions, 1)

@@ -50,10 +50,10 @@ def fit_grown(
         parents, children = z.chunk(2, 1)
         moved += numbers + family.add(numbers, search.best(parents, residuals, curvature, penalty, children), children)
 
-        hessian = torch.stack([(of_fold * own) @ of_fold.mT for of_fold, own in zip(z, curvature, strict=True)])
+        hessian = torch.stack([ops.matmul(units * own, units.mT) for units, own in zip(z, curvature, strict=True)])
         hessian.diagonal(dim1=1, dim2=2).mul_(1 + 1e-5).add_(penalty)
-        steps.append(learning_rate * torch.linalg.solve_ex(hessian, (residuals @ z.mT).mT).result)
-        outputs.baddbmm_(steps[-1].mT, z)
+        steps.append(learning_rate * torch.linalg.solve_ex(hessian, ops.matmul(residuals, z.mT).mT).result)
+        outputs = ops.add_product(outputs, steps[-1].mT, z)
 
         is_over = pace(number / rounds) >= 1
         if number % _ROUNDS_BETWEEN_CHECKS == 0 or is_over:  # only here does the loop wait for the device
@@ -125,6 +125,6 @@ def _pruned(
     variances = (mean_square - mean**2 + (len(cells) < len(problem)) / len(cells)) * beta.square().mean(1)
     allowed = _NEGLIGIBLE * (1.0 if problem.task.n_classes else problem.loss(held_out))
     ordered, order = variances.sort(stable=True)
-    n_dropped = min(int((ordered.cumsum(0) <= allowed).sum()), len(order) - 1)
+    n_dropped = min(int((ops.running_sums(ordered) <= allowed).sum()), len(order) - 1)
     dropped, kept = order[:n_dropped], order[n_dropped:].flip(0)
-    return search.units(distinct[kept]), beta[kept], mean[dropped] @ beta[dropped]
+    return search.units(distinct[kept]), beta[kept], ops.matmul(mean[dropped], beta[dropped])

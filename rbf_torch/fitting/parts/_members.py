@@ -35,9 +35,8 @@ class _Members(nn.Module):
     def forward(self, cells: Cells, kept: Tensor | None = None) -> Tensor:
         """(members, out, N). `kept` is dropout's factor on the activations."""
         z, additive = self.units.by_member(cells)
-        return torch.baddbmm(
-            torch.baddbmm(self.bias + self.shift, self.mixing, additive), self.beta, z if kept is None else z * kept
-        )
+        linear = ops.add_product(self.bias + self.shift, self.mixing, additive)
+        return ops.add_product(linear, self.beta, z if kept is None else z * kept)
 
 
 @torch.inference_mode(False)
@@ -62,7 +61,7 @@ def fit_members(
     done, between_checks = 0.0, max(n_checked // 40, 20)
     for step, rows in enumerate(_batches(len(problem), batch_size, generator), 1):
         kept = y.new_empty(n_centers, len(rows)).bernoulli_(1 - _DROPOUT, generator=generator).div_(1 - _DROPOUT)
-        with torch.enable_grad():
+        with torch.enable_grad(), ops.without_autocast(problem.device):
             outputs = model(problem.cells[rows], kept)
             slope = (problem.task.expected(outputs.detach()) - y[:, rows]) * shares[..., rows]
             (outputs * slope).sum().backward()

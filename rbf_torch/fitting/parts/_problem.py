@@ -69,7 +69,8 @@ class Problem:
     def mean(self) -> Tensor:
         """(out,) the mean target. Each class gets a little more, so that none has a share of 0."""
         extra = 0.5 if self.task.n_classes else 0.0
-        return (self.weights @ self.y + extra) / (self.weights.sum() + extra * (self.task.n_classes or 0))
+        total = ops.matmul(self.weights, self.y) + extra
+        return total / (self.weights.sum() + extra * (self.task.n_classes or 0))
 
     @property
     def constant(self) -> Tensor:
@@ -84,7 +85,7 @@ class Problem:
     def loss(self, outputs: Tensor, start: int = 0) -> Tensor:
         """The mean loss of outputs (n, out) at n rows from `start` on."""
         rows = slice(start, start + len(outputs))
-        return self.task.row_losses(outputs, self.y[rows]) @ self.weights[rows] / self.weights[rows].sum()
+        return ops.matmul(self.task.row_losses(outputs, self.y[rows]), self.weights[rows]) / self.weights[rows].sum()
 
     def softened(self, n_rows: int) -> Tensor:
         """The first targets, as (1, out, n). Classes get one row's worth of doubt, or perfect fits would ask for ∞."""
@@ -102,7 +103,8 @@ class Problem:
 
         def loss() -> Tensor:
             logits = values * (log_scale + own).exp()[:, None] + (bias + shift)[:, None]
-            return self.task.row_losses(logits, y)[0] @ weights + 8 * own.square().sum() + shift.square().sum() / 4
+            total = ops.matmul(self.task.row_losses(logits, y)[0], weights)
+            return total + 8 * own.square().sum() + shift.square().sum() / 4
 
         minimize(loss, [log_scale, own, shift], 60, 0.25)
         scale = (log_scale + own).exp()

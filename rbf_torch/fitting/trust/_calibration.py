@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rbf_torch import checks
+from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
 
 _FLOOR = 0.02  # an output that stands for a share is never trusted to be quite 0
@@ -39,7 +39,8 @@ class Calibration:
 
     def logits(self, outputs: Tensor) -> Tensor:
         """What the softmax is taken of."""
-        outputs = checks.as_tensor("outputs", outputs).double()
+        outputs = checks.as_tensor("outputs", outputs)
+        outputs = outputs.to(ops.solving_device(outputs.device)).double()
         if outputs.ndim == 0 or len(self.trust) not in (0, outputs.shape[-1]):
             raise InputError(
                 f"outputs must have shape (..., {len(self.trust) or 'classes'}), not {tuple(outputs.shape)}. "

@@ -17,7 +17,7 @@ def largest_contributions(network: RBFNetwork, x: Tensor, outputs: Tensor, count
     count = min(count, network.k if isinstance(network, NearestNeighbors) else weight.shape[1])
     terms, centers = torch.empty(len(x), count, dtype=torch.float64), torch.empty(len(x), count, dtype=torch.int64)
     for tile in ops.row_tiles(len(x), max(weight.shape[1], x.shape[1]), weight.device):
-        shares, among = _activations(network, x[tile].to(weight.device))
+        shares, among = _activations(network, ops.moved(x[tile], weight.device))
         of_all = shares * weight[outputs[tile].to(weight.device)].gather(1, among)
         places = of_all.abs().topk(count).indices
         terms[tile], centers[tile] = of_all.gather(1, places).cpu(), among.gather(1, places).cpu()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rbf_torch import ops
 from rbf_torch.nn._warp import ColumnWarp
 
 # The k-th category with no input of its own is −k times this in its column's first input, where no distance sees it.
@@ -133,7 +134,8 @@ class Columns(nn.Module):
             firsts = functional.pad(self.ends, (1, 0))
             hot = x[:, self.one_hot]
             places = torch.arange(1, len(self.one_hot) + 1, device=x.device)
-            sums = [functional.pad(terms.cumsum(1), (1, 0))[:, firsts] for terms in (hot.relu() * places, hot.relu())]
+            running = map(ops.running_sums, (hot.relu() * places, hot.relu()))
+            sums = [functional.pad(of_terms, (1, 0))[:, firsts] for of_terms in running]
             place, is_known = (total[:, 1:] - total[:, :-1] for total in sums)
             rare = (hot[:, firsts[:-1]] / -RARE_LEVEL).relu()
             levels.append(place - is_known * firsts[:-1] + rare + (rare > 0.5) * (self.ends - firsts[:-1]))

@@ -113,7 +113,8 @@ class FullUnits(Units):
 
     def weighted_sum(self, columns: Columns, cells: Cells, beta: Tensor) -> Tensor:
         centers, tiles = self._prepared(columns), ops.row_tiles(len(cells), 2 * len(beta), beta.device)
-        return torch.cat([beta[:0], *(self._activations(columns, cells[tile], *centers) @ beta for tile in tiles)])
+        sums = [ops.matmul(self._activations(columns, cells[tile], *centers), beta) for tile in tiles]
+        return torch.cat([beta[:0], *sums])
 
     def count(self, columns: Columns) -> int:
         return len(self.values)

@@ -85,5 +85,5 @@ class JoinedNetwork(RBFNetwork):
 
     def _in_tiles(self, forward: Callable[[Any], Tensor], items: Any) -> Tensor:
         tiles, layer = ops.row_tiles(len(items), 4 * items.shape[1], self.layer.device), self.layer
-        sums = [layer.weighted_sum(items[tile].to(layer.device), self.head.weight) + self.head.bias for tile in tiles]
-        return torch.cat(sums).to(items.device)
+        sums = [layer.weighted_sum(ops.moved(items[tile], layer.device), self.head.weight) for tile in tiles]
+        return (torch.cat(sums) + self.head.bias).to(items.device)

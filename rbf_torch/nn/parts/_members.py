@@ -53,17 +53,17 @@ class MemberUnits(Units):
         gamma = self.log_gamma.exp() * (self.unit_gamma / -math.log(2))
         scaled_mu = gamma * self.mu
         coefficients, lifted = torch.cat([gamma, -2 * scaled_mu], 2), torch.cat([places * places, places], 1)
-        return ops.floored_exp2_(torch.baddbmm((scaled_mu * self.mu).sum(2, True), coefficients, lifted)), additive
+        return ops.floored_exp2_(ops.add_product((scaled_mu * self.mu).sum(2, True), coefficients, lifted)), additive
 
     def projected(self, cells: Cells) -> tuple[Tensor, ...]:
         """The rows in each member's space (E, H, N), and the additive terms."""
         n_members, width = len(self.mu), self.bumps.out_per_column
         features = self.bumps(4 * cells.ranks - 2).mT.unflatten(0, (-1, width)) + cells.values.mT[:, None]
         if cells.levels.shape[1]:
-            embedded = torch.nn.functional.embedding(cells.levels.mT, self.embedding * self.trust)
+            embedded = ops.embedding(self.embedding * self.trust, cells.levels.mT)
             features = torch.cat([features, embedded.mT])
         features = features.unflatten(1, (n_members, -1)).transpose(0, 1).flatten(1, 2)
-        return ((self.projection * self.scale) @ features).tensor_split([self.mu.shape[2]], 1)
+        return ops.matmul(self.projection * self.scale, features).tensor_split([self.mu.shape[2]], 1)
 
     def count(self, columns: Columns) -> int:
         n_members, n_centers, n_dimensions = self.mu.shape

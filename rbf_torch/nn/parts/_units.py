@@ -41,4 +41,4 @@ class Units(nn.Module, ABC):
     def weighted_sum(self, columns: Columns, cells: Cells, beta: Tensor) -> Tensor:
         """Σ β_m·φ_m (N, out) for β (M, out), in tiles."""
         tiles = ops.row_tiles(len(cells), 4 * len(beta), beta.device)
-        return torch.cat([beta[:0], *(self(columns, cells[tile]) @ beta for tile in tiles)])
+        return torch.cat([beta[:0], *(ops.matmul(self(columns, cells[tile]), beta) for tile in tiles)])

@@ -61,13 +61,11 @@ class _Axes:
     directions: Tensor  # (r, d), orthonormal
 
     def project(self, x: Tensor) -> Tensor:
-        with ops.without_autocast(x.device):
-            tiles = ops.row_tiles(len(x), x.shape[1], x.device)
-            return torch.cat([(x[tile] - self.origin) @ self.directions.mT for tile in tiles])
+        tiles = ops.row_tiles(len(x), x.shape[1], x.device)
+        return torch.cat([ops.matmul(x[tile] - self.origin, self.directions.mT) for tile in tiles])
 
     def restore(self, projected: Tensor) -> Tensor:
-        with ops.without_autocast(projected.device):
-            return projected @ self.directions + self.origin
+        return ops.matmul(projected, self.directions) + self.origin
 
 
 def _principal_axes(x: Tensor, generator: torch.Generator | None) -> _Axes | None:
@@ -78,6 +76,6 @@ def _principal_axes(x: Tensor, generator: torch.Generator | None) -> _Axes | Non
     directions = sample[:_DIMENSIONS].mT
     with ops.without_autocast(x.device):
         for _ in range(2):
-            directions = torch.linalg.qr(sample.mT @ (sample @ directions)).Q
-        share = (others @ directions).square().sum() / others.square().sum()
+            directions = torch.linalg.qr(ops.matmul(sample.mT, ops.matmul(sample, directions))).Q
+        share = ops.matmul(others, directions).square().sum() / others.square().sum()
     return _Axes(origin, directions.mT) if share >= _LEAST_SHARE else None

@@ -134,7 +134,7 @@ class Passes:
 
     def _running_errors(self, centers: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         for space, state in self._assigned_blocks(centers):
-            yield space.points[0], space.removable_errors(state)[0, 0].cumsum(0, dtype=self._wide)
+            yield space.points[0], ops.running_sums(space.removable_errors(state)[0, 0].to(self._wide))
 
     def _assigned_blocks(self, centers: Tensor) -> Iterator[tuple[Space, Assignment]]:
         for block in self._blocks:
