@@ -5,7 +5,7 @@ import math
 import oracles
 import pytest
 import torch
-import torch._lazy.ts_backend
+from mock_gpu import start_lazy_device
 from oracles import seeded
 from torch.testing import assert_close
 
@@ -16,7 +16,7 @@ from rbf_torch.training import RBFModule
 
 @pytest.fixture(scope="module")
 def lazy():
-    torch._lazy.ts_backend.init()
+    start_lazy_device()
     return torch.device("lazy")
 
 
