@@ -14,6 +14,7 @@ from rbf_torch import recipe
 from rbf_torch.data import Rows
 from rbf_torch.fitting import largest_contributions
 from rbf_torch.fitting.parts import Problem
+from rbf_torch.losses import Quantile
 from rbf_torch.nn.parts import Layout
 from rbf_torch.recipe._parts import Effort, Grown, Large, Members
 from rbf_torch.task import Task
@@ -28,7 +29,7 @@ LAYOUT = Layout([slice(3, 6)], {1: float(X[0, 1])})
 
 @pytest.fixture(autouse=True)
 def _few_steps(monkeypatch):
-    monkeypatch.setitem(recipe._parts.EFFORTS, "normal", Effort(32, 2, 16, 2, 4, 2, 1, 4, 0.3, 0, 1e5))
+    monkeypatch.setitem(recipe._parts.EFFORTS, "normal", Effort(32, 2, 16, 2, 4, 2, 1, 4, 0.3, 0, 4, 1e5))
     monkeypatch.setattr("rbf_torch.recipe._parts.PartPlanner._members", lambda _: Members(2, 4, 3, 32, 0.1))
     minimize = rbf.solvers.minimize
     for module in ("_blend", "_problem"):
@@ -50,6 +51,23 @@ def fitted(device, n_classes=None, **settings):
 def table(device, n_classes=None, **settings):
     model = fitted(device, n_classes, **settings).model
     return model.probabilities(X.float().to(device)) if n_classes else model.predict(X)
+
+
+def related(device, **how):
+    settings = recipe.Settings(device=device, method="members")
+    return recipe.fit(X, Y, settings, task=Quantile(1, 0.8), layout=LAYOUT, **how).predict(X)
+
+
+def ellipsoids(device, **options):
+    layer = rbf.RBFLayer(6, 4, widths="full", device=device, **options)
+    return layer.initialize(X.float().to(device), gamma="spacing", labels=LABELS, generator=seeded())(
+        X.float().to(device)
+    )
+
+
+def grown_and_pruned(device):
+    grown = rbf.grow(network_on(device, 2), X, Y, 6, alpha=0.1, generator=seeded())
+    return rbf.prune(grown, X, Y, 4, alpha=0.1).predict(X)
 
 
 def problem_on(device):
@@ -105,6 +123,11 @@ WORK = {
     "conjugate gradients": lambda device: ridge(device, solver="cg", tol=1e-3),
     "dual conjugate gradients": lambda device: ridge(device, 64, penalty="kernel", solver="cg", tol=1e-3),
     "refine": refined,
+    "ellipsoids": lambda device: ellipsoids(device),
+    "ellipsoids of low rank": lambda device: ellipsoids(device, rank=1, projection=3),
+    "grow and prune": grown_and_pruned,
+    "groups": lambda device: related(device, groups=torch.arange(64) // 4),
+    "time": lambda device: related(device, time=torch.arange(64)),
     "logistic": logistic,
     "k-means": lambda device: kmeans(device, as_batches=False),
     "k-means in passes": lambda device: kmeans(device, as_batches=True),

@@ -55,6 +55,8 @@ class KernelFit:
         return beta, y - beta / ops.diagonal_of_inverse_(factor)[:, None]
 
 
+@torch.inference_mode(False)
+@torch.no_grad()
 def fit_full(x: Any, y: Any, noise: float | str = "auto", *, generator: torch.Generator | None = None) -> FullNetwork:
     """h(x) = Σ_n β_n·k(x, x_n) + ȳ, with β = (K + σ²I)⁻¹(y − ȳ): the mean of a Gaussian process, in float64.
 
@@ -63,7 +65,7 @@ def fit_full(x: Any, y: Any, noise: float | str = "auto", *, generator: torch.Ge
 
     Args:
         x: Rows (N, d).
-        y: Values (N,) or (N, ...). Several outputs share the widths, and each counts on its own scale.
+        y: Values (N,) or (N, ...). Several outputs share the widths, and unless σ is given each has its own scale.
         noise: σ in y's units, or "auto". At 0 the network passes through the rows.
         generator: Draws the batches of a long table. Without one the result is always the same.
 
@@ -85,6 +87,8 @@ def fit_full(x: Any, y: Any, noise: float | str = "auto", *, generator: torch.Ge
     memory.require_room(f"The full RBF on {len(x):,} rows", 8 * len(x) * (len(x) + 8 * _PANEL), device, lambda _: fix)
 
     x_scale, y_scale = (_spread(values) for values in (x, y))
+    if not isinstance(noise, str) and noise > 0:  # one σ for all outputs needs one scale
+        y_scale = y_scale.square().mean().sqrt().expand_as(y_scale)
     rows = Rows((x - x.mean(0)) / x_scale, (y - y.mean(0)) / y_scale, torch.ones_like(x[:, 0]))
     given = None if isinstance(noise, str) else float((noise / y_scale).square().mean())
     columns = torch.arange(x.shape[1], device=device)

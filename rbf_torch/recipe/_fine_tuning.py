@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from rbf_torch import checks
+from rbf_torch import checks, ops
 from rbf_torch.errors import InputError
 from rbf_torch.nn import Model, RBFLayer, RBFNetwork, RowNetwork
 from rbf_torch.nn.parts import JoinedLayer, JoinedNetwork
@@ -26,8 +26,9 @@ def with_outputs(network: RBFNetwork, mixing: Tensor, shift: float | Tensor) -> 
         )
     kind = JoinedNetwork if isinstance(network, JoinedNetwork) else RBFNetwork
     mixed, mixing = kind(network.layer, mixing.shape[1]), mixing.to(network.beta)
-    mixed.beta.copy_(network.beta @ mixing)
-    mixed.head.bias.copy_(network.head.bias @ mixing + torch.as_tensor(shift, dtype=torch.float64).to(mixing))
+    mixed.beta.copy_(ops.matmul(network.beta, mixing))
+    shifts = torch.as_tensor(shift, dtype=mixing.dtype, device=mixing.device)
+    mixed.head.bias.copy_(ops.matmul(network.head.bias, mixing) + shifts)
     return mixed
 
 

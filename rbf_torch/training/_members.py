@@ -20,10 +20,8 @@ def centers_of_members(x: Tensor, how: str, n_centers: int, n_members: int, gene
 
 def outputs_of_members(z: Tensor, weight: Tensor, n_members: int) -> Tensor:
     """(E, N, out) from the activations (N, M) and the head's weights (out, M)."""
-    with ops.without_autocast(z.device):
-        return torch.einsum(
-            "nme,ome->eno", z.unflatten(1, (-1, n_members)), n_members * weight.unflatten(1, (-1, n_members))
-        )
+    z, weight = (terms.unflatten(1, (-1, n_members)).permute(2, 0, 1) for terms in (z, n_members * weight))
+    return ops.matmul(z, weight.mT)
 
 
 def loss_of_members(

@@ -42,7 +42,7 @@ def train_quietly(
         progress = _Progress(starting.close, after_step)
         trainer = Trainer(
             accelerator=device.type,
-            devices=[device.index or 0] if device.type == "cuda" else 1,
+            devices=[torch.empty(0, device=device).device.index] if device.type == "cuda" else 1,
             max_epochs=1,
             limit_val_batches=0,
             barebones=True,

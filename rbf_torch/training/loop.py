@@ -174,7 +174,7 @@ class Descent:
                 layer.log_gamma.add_(spread * ops.uniform((layer.n_centers, 1), layer.device, generator))
         if not self.head.weight.requires_grad and not self.head.weight.any():
             # Behind a frozen head of zeros, nothing would get a gradient.
-            fit_ridge(model.network, x, model.task.as_outputs(y).to(layer.device), alpha=settings.alpha or 1.0)
+            fit_ridge(model.network, x, ops.moved(model.task.as_outputs(y), layer.device), alpha=settings.alpha or 1.0)
 
     def trained_rates(self, *, for_adam: bool = True) -> dict[Tensor, tuple[float, float]]:
         """For each parameter that is not frozen, its peak learning rate and its weight decay."""

@@ -24,6 +24,7 @@ def test_regression_from_end_to_end(run, device):
     truth, predicted = pd.read_csv("test.csv")["price"], pd.read_csv("out.csv")["prediction"]
     assert root_mean_squared_error(truth, predicted) < 1500
     expected = {"rows": 200, "rmse": root_mean_squared_error(truth, predicted), "r2": r2_score(truth, predicted)}
+    expected["mae"] = (truth - predicted).abs().mean()
     assert json.loads(run("evaluate model test.csv --json").out) == pytest.approx(expected)
 
 
@@ -38,7 +39,7 @@ def test_labels_come_back_as_typed(run, labels):
     assert "classification" in run("fit labels.csv --target label -o model --method ridge --centers 8").out
     printed = run("predict model labels.csv --no-novelty").out
     assert printed.splitlines()[1:] == frame["label"].to_csv(index=False).splitlines()[1:]
-    assert json.loads(run("evaluate model labels.csv --json").out) == {"rows": 60, "accuracy": 1.0}
+    assert json.loads(run("evaluate model labels.csv --json").out).items() >= {"rows": 60, "accuracy": 1.0}.items()
 
 
 def test_flags_are_obeyed_and_scores_are_in_the_targets_units(run):

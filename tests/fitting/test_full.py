@@ -80,3 +80,10 @@ def test_the_diagonal_of_an_inverse_over_several_panels():
     expected = factor.inverse().diagonal()
     assert ops.cholesky_(factor)
     assert_close(ops.diagonal_of_inverse_(factor), expected)
+
+
+def test_a_given_noise_is_that_of_every_output_in_any_mode():
+    with torch.inference_mode():
+        x = torch.linspace(0, 3, 30)[:, None]
+        model = rbf.fit_full(x, torch.cat([x.sin(), 10 * x.sin()], 1), noise=0.1)
+    assert model.noise.tolist() == pytest.approx([0.1, 0.1], rel=0.01)

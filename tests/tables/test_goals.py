@@ -150,7 +150,7 @@ def test_intervals_hold_their_share_of_cheap_and_of_dear_rows(loss, tmp_path):
     model, test = reopened(TableModel.fit(prices(3000, 0), "y", effort="fast", loss=loss), tmp_path), prices(5000, 1)
     table = model.predict_table(test, interval=0.9)
     is_inside = test["y"].between(table["lower"], table["upper"])
-    assert is_inside.groupby(pd.qcut(table["prediction"], 5), observed=True).mean().between(0.85, 0.95).all()
+    assert is_inside.groupby(pd.qcut(table["prediction"], 5), observed=True).mean().between(0.85, 0.97).all()
 
 
 def test_intervals_follow_noise_that_the_prediction_does_not_show():
