@@ -26,10 +26,17 @@ _METHODS: dict[str, dict[str, Any]] = {
 }
 _METHODS |= {"gradient, then logistic": _METHODS["gradient, then ridge"], "logistic": _METHODS["hybrid"]}
 _DISTANCES: dict[str, dict[str, Any]] = {
-    "gradient_descent": {"label": "plain gradient descent, as run", "color": _VERMILION, "marker": "o"},
-    "formula": {"label": "its formula, from all eigenvalues", "color": _VERMILION, "linestyle": ":"},
+    "gradient_descent": {
+        "label": "plain gradient descent, as run",
+        "color": _VERMILION,
+        "marker": "o",
+        "markersize": 4,
+        "markevery": slice(-1, None, -2),
+        "linestyle": "none",  # so that the formula shows through
+    },
+    "formula": {"label": "its formula, from all eigenvalues", "color": _VERMILION},
     "bound": {"label": r"its bound, $(1 - 1/\kappa)^t$", "color": _BLACK, "linestyle": "--"},
-    "adam": {"label": "Adam, on batches", "color": _SKY, "marker": "s"},
+    "adam": {"label": "Adam, on batches", "color": _SKY, "marker": "s", "markevery": [-1]},
 }
 _WIDTH, _PANELS_IN_A_ROW = 6.5, 3  # inches
 
@@ -89,9 +96,9 @@ def distance_against_steps(convergence: pd.DataFrame) -> Figure:
         for name, style in _DISTANCES.items():
             distances = runs.pivot(index="step", columns="seed", values=name).dropna()
             if len(distances):
-                _draw(axes, distances.clip(lower=LEAST_DISTANCE / 10), markevery=[-1], **style)
+                _draw(axes, distances.clip(lower=LEAST_DISTANCE / 10), **style)
         kappa = _scientific(runs["condition_number"].median())
-        axes.set_title(rf"{size:,} centres, $\kappa = {kappa}$", fontsize="medium")
+        axes.set_title(rf"{size:,} centres, $\kappa = {kappa}$", fontsize="small")
         axes.xaxis.set_minor_locator(NullLocator())
         axes.tick_params(labelleft=index % n_columns == 0)
         if index % n_columns == 0:
@@ -102,6 +109,8 @@ def distance_against_steps(convergence: pd.DataFrame) -> Figure:
 def _error_axes(errors: pd.Series, x_label: str, y_label: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(_WIDTH, 4), layout="constrained")
     axes = figure.add_subplot(xlabel=x_label, ylabel=y_label, xscale="log")
+    axes.grid(axis="y", which="minor", color="0.95", linewidth=0.6)
+    axes.tick_params(which="minor", pad=5)  # in line with the labels of the longer ticks
     if errors.min() > 0:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter(_PlainNumbers())
