@@ -17,6 +17,7 @@ import benchmark_data
 import numpy as np
 import psutil
 import torch
+from benchmark_centers import growing, spacing
 from benchmark_data import Split
 from benchmark_tables import reading, streaming
 from benchmark_timing import clock, race, seeded
@@ -210,7 +211,7 @@ def scale(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    runs = peers, intervals, step, closed_form, kmeans, neighbors, layer, scale, reading, streaming
+    runs = peers, intervals, step, closed_form, kmeans, neighbors, growing, spacing, layer, scale, reading, streaming
     benchmarks = {run.__name__: run for run in runs}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, help="the folder with kin40k, pol, california and letter, as .csv.gz")

@@ -88,11 +88,12 @@ def compare(
         n_classes, metric = None, Rmse(float(unit))
 
     sizes: Any = n_centers.tolist() if hasattr(n_centers, "tolist") else n_centers
+    sizes = [sizes] if isinstance(sizes, str) or not isinstance(sizes, Sequence) else sizes
     runs = recipe.compare(
         x[:n_rows],
         y[:n_rows],
         settings,
-        [sizes] if isinstance(sizes, str) or not isinstance(sizes, Sequence) else sizes,
+        sizes,
         n_seeds,
         n_classes=n_classes,
         loss=loss,
