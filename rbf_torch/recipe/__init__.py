@@ -8,6 +8,8 @@ from rbf_torch.recipe._held_out import HeldOut
 from rbf_torch.recipe._plans import Plan
 from rbf_torch.recipe._race import Outcome
 from rbf_torch.recipe._result import Copies, Fit, Interrupted
+from rbf_torch.recipe._scheme import Scheme as Scheme
+from rbf_torch.recipe._scheme import blocks_of as blocks_of
 from rbf_torch.recipe._search import Trial
 from rbf_torch.recipe._settings import Settings
 from rbf_torch.recipe._streamed import can_stream, finish_on_all

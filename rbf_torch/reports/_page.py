@@ -1,91 +1,175 @@
-"""The values and pictures of the page that `fit --report` writes. Its words and layout are in page.html.jinja."""
+"""The values and pictures of the page that `fit --report` writes. Its words and layout are in the templates."""
 
 import base64
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import jinja2
 import numpy as np
-import torch
-from matplotlib.figure import Figure
-from torch import Tensor
+import pandas as pd
 
-from rbf_torch import ops
+from rbf_torch.errors import InputError, collected_warnings, warn
 from rbf_torch.recipe import Fit, Trial
 from rbf_torch.reports import _plots
-from rbf_torch.reports._formatting import Metric, metric_of, rounded
-from rbf_torch.reports._relevance import relevance_of_columns
-from rbf_torch.tables import PreparedTable, StringColumn, TableModel, replace_file
+from rbf_torch.reports._effects import N_LEADING, Effects
+from rbf_torch.reports._examples import Examples
+from rbf_torch.reports._formatting import metric_of
+from rbf_torch.reports._html import rendered
+from rbf_torch.reports._importance import Importance
+from rbf_torch.reports._predictions import Measure, Predictions
+from rbf_torch.reports._prototypes import leading_centers
+from rbf_torch.reports._second_fit import SecondFit
+from rbf_torch.tables import FitOptions, Goal, PreparedTable, TableFit, TableModel, replace_file
+from rbf_torch.tables.cells import matched, place
 
-_SAMPLE = 2_000  # rows
 _MOST_CLASSES = 30
-_MOST_COLUMNS = 30
-_MOST_CENTERS = 1_024
+_N_WORST_ROWS, _N_PROTOTYPES = 10, 12
 
 
 def write_report(path: Path, model: TableModel, rows: PreparedTable, fit: Fit, trials: Sequence[Trial]) -> None:
+    """Write the page of `fit --report`, for a model that was made with `recipe.fit`."""
     replace_file(path, report_page(model, rows, fit, trials))
 
 
-def page_of(fits: Sequence[tuple[TableModel, Any]]) -> bytes:
-    """From each target's model and its `TableFit`."""
-    return b"".join(report_page(model, made.table, made.fit, made.trials) for model, made in fits)
-
-
 def report_page(model: TableModel, table: PreparedTable, fit: Fit, trials: Sequence[Trial]) -> bytes:
-    sample = ops.permutation(len(table.x), table.x.device, ops.seeded(0))[:_SAMPLE]
-    x, y = table.x[sample], table.y[sample]
-    target, metric, labels = model.target, metric_of(model.target), getattr(model.target, "labels", [])
-    relevance = relevance_of_columns(model, x)[:_MOST_COLUMNS]
-    confusion = residuals = None
-    if (held_out := fit.held_out_outputs) is not None:
-        outputs, targets = held_out.values.cpu().double(), held_out.y.cpu().double()
-        if labels:
-            confusion = _Confusion.of(target.task.predict(targets), target.task.predict(outputs), labels)
-        else:
-            residuals = _plots.residuals(target.decode(outputs.numpy()), target.decode(targets.numpy()))
-    page = _template(metric).render(
-        target=target,
-        labels=labels,
-        metric=metric,
+    """The contents of the file that `write_report` writes. The fit's settings are read off its network."""
+    layer, has_size = fit.network.layer, fit.method in ("ridge", "gradient", "hybrid", "logistic")
+    options = FitOptions(
         method=fit.method,
-        shares=fit.shares,
-        n_columns=len(table.features),
-        n_rows=len(table.x),
-        all_rows=table.all_rows,
-        n_centers=model.network.layer.n_centers,
-        left_out=table.left_out,
-        held_out=fit.held_out and fit.held_out.in_units(metric.unit),
-        curves=_plots.validation_curves(fit.scores, metric) if fit.scores else None,
-        trials=trials,
-        confusion=confusion,
-        residuals=residuals,
-        center_map=_center_map(model, x, y, bool(labels)),
-        legend=zip(labels[:_MOST_CLASSES], itertools.cycle(_plots.CLASS_COLORS)),
-        relevance=relevance,
-        prototypes=model.centers(_MOST_CENTERS)[[target.name, *relevance.index]],
+        centers=layer.n_centers if has_size else None,
+        basis=getattr(layer, "basis", FitOptions.basis),
+        similarity=getattr(layer, "name", None),
+        device=layer.device,
     )
-    return page.encode()
+    held_out, scores = Goal.of(table, None, None).scores(fit, model.target)
+    made = TableFit(
+        table=table,
+        fit=fit,
+        trials=[*trials],
+        n_rows=len(table.x) if table.all_rows is None else table.all_rows.n_rows,
+        is_interrupted=False,
+        output=None,
+        report=None,
+        options=options,
+        started=0.0,
+        held_out=held_out,
+        scores=scores,
+    )
+    return page_of([(model, made)])
 
 
-def _template(metric: Metric) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("rbf_torch", "reports"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(
-        base64_png=lambda figure: base64.b64encode(_plots.as_png(figure)).decode(),
-        commas="{:,}".format,
-        rounded=rounded,
-        score=lambda value: metric.text(value, rounded),
-    )
-    return environment.get_template("page.html.jinja")
+def page_of(fits: Sequence[tuple[TableModel, TableFit]]) -> bytes:
+    """One page, from each target's model and how it was made."""
+    sections = [_Section(*fit) for fit in fits]
+    try:
+        for section in sections:
+            section.shuffle()
+    except KeyboardInterrupt:  # the model is finished, and is saved only with its page
+        warn("Interrupted, so the report goes without the importance of the columns. The model is complete.")
+    return rendered("page", sections=sections, picture=_picture).encode(errors="replace")
+
+
+def _picture(panel: _plots.Panel) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(_plots.as_svg(_plots.figure_of(panel))).decode()
+
+
+@dataclass
+class _Section:
+    """What the page says of one target."""
+
+    model: TableModel
+    made: TableFit
+    second: SecondFit | None = None
+    importance: Importance | None = None
+    obstacle: str = "The work was interrupted."  # if there is no importance
+
+    def __post_init__(self) -> None:
+        self.options, self.trial_metric = self.made.options, metric_of(self.model.target)
+        self.goal = Goal.of(self.made.table, self.options.metric, self.options.class_weight)
+        self.examples = Examples.of_table(self.made.table)
+
+    def shuffle(self) -> None:
+        """Find the importance, with a model that has not seen the rows."""
+        is_chosen = self.options.metric or self.options.class_weight
+        measure = Measure.of(self.model.target, self.goal.metric if is_chosen else None)
+        try:
+            if self.options.validation is not None and self.held_out is not None:
+                self.importance = Importance.of_sample(self.model, self.held_out, measure)
+            else:
+                self.second = SecondFit.of(self.model, self.made)
+                self.importance = Importance.of_sample(self.second.model, self.second.unseen, measure)
+        except InputError as error:
+            self.obstacle = str(error)
+
+    @cached_property
+    def leading(self) -> list[str]:
+        names = [feature.name for feature in self.model.features]
+        return [*(names if self.importance is None else self.importance.table.index)][:N_LEADING]
+
+    @cached_property
+    def held_out(self) -> Examples | None:
+        """The rows of the printed score, under their own weights."""
+        fit = self.made.fit
+        if (outputs := fit.held_out_outputs) is None:
+            return None
+        x = outputs.y[:, :0] if fit.held_out_rows is None else fit.held_out_rows.x  # earlier releases kept none
+        if self.made.table.n_classes is None:
+            return Examples.of(x, outputs.y[:, 0], outputs.weights)
+        rows = Examples.of(x, outputs.y.argmax(1), outputs.weights)
+        return replace(rows, weights=rows.weights / self.goal.factors[rows.y.numpy()])
+
+    @cached_property
+    def predictions(self) -> Predictions | None:
+        fit = self.made.fit
+        if fit.held_out_outputs is None or self.held_out is None:
+            return None
+        return Predictions.from_outputs(fit.model, self.model.target, fit.held_out_outputs.values, self.held_out)
+
+    def effects(self) -> list[tuple[str, _plots.Panel]]:
+        effects = Effects(self.model, self.examples)
+        return [(one.name, partial(_plots.effect, of=effects, one=one)) for one in effects.of(self.leading)]
+
+    def panel(self, name: str) -> _plots.Panel:
+        return partial(getattr(_plots, name), made=self.predictions)
+
+    def confusion(self) -> "_Confusion":
+        assert self.predictions is not None
+        return _Confusion.of(self.predictions)
+
+    def worst_rows(self) -> list[dict[str, Any]]:
+        made, target = self.predictions, self.model.target
+        if made is None or self.held_out is None or self.made.fit.held_out_rows is None:
+            return []
+        worst = made.worst(_N_WORST_ROWS)
+        rows = self.held_out[worst].found_in(self._source_of_held_out() or self.held_out)
+        cells = rows.in_own_units(self.model)
+        roles = matched([name for name in vars(self.options.roles).values() if name], cells.columns).values()
+        places = ["" if rows.cells is None else place(cells[target.name], number) for number in range(len(rows))]
+        return [
+            {
+                "line": places[number].partition(" of ")[0],
+                "file": places[number].partition(" of ")[2],
+                "actual": made.labels[made.actual[row]] if made.labels else cells[target.name].iloc[number],
+                "predicted": made.labels[made.predicted[row]] if made.labels else made.predicted[row],
+                "share": made.shares[row, made.actual[row]] if made.labels else None,
+                "cells": {name: cells[name].iloc[number] for name in (*self.leading, *roles)},
+            }
+            for number, row in enumerate(worst)
+        ]
+
+    def prototypes(self) -> tuple[pd.DataFrame, np.ndarray]:
+        table, shares = leading_centers(self.model, self.examples, _N_PROTOTYPES)
+        return table.reindex(columns=[self.model.target.name, *self.leading]), shares
+
+    def _source_of_held_out(self) -> Examples | None:
+        if (table := self.options.validation) is None:
+            return self.examples
+        if isinstance(table, str | Path) and not (Path(table).is_file() or Path(table).is_dir()):
+            return None  # a pipe can be read only once
+        with collected_warnings():  # which the fit has given
+            return Examples.read(self.model, table, reading=self.options.reading)
 
 
 @dataclass(frozen=True)
@@ -97,23 +181,11 @@ class _Confusion:
     shares: np.ndarray  # of the actual class's rows
 
     @classmethod
-    def of(cls, actual: Tensor, predicted: Tensor, labels: list[str]) -> "_Confusion":
-        counts = np.zeros((len(labels),) * 2, dtype=int)
-        np.add.at(counts, (actual.numpy(), predicted.numpy()), 1)
+    def of(cls, made: Predictions) -> Self:
+        counts = np.zeros((len(made.labels),) * 2)
+        np.add.at(counts, (made.actual, made.predicted), made.weights)
         mistakes = counts.sum(0) + counts.sum(1) - 2 * counts.diagonal()
         classes = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
         shown, totals = counts[np.ix_(classes, classes)], counts[classes].sum(1, keepdims=True)
-        return cls([labels[index] for index in classes], shown, shown / totals.clip(min=1))
-
-
-@torch.no_grad()
-def _center_map(model: TableModel, x: Tensor, y: Tensor, by_class: bool) -> Figure:
-    centers = model.encoded_centers()[:_MOST_CENTERS]
-    # Strings have no coordinates but their similarities to the centres.
-    coordinates = model.network.layer if isinstance(model.features[0], StringColumn) else model.warped
-    rows_at, centers_at = coordinates(x).cpu().double(), coordinates(centers).cpu().double()
-    if by_class:
-        of_rows, of_centers = y.numpy(), model.model.classes(centers).numpy()
-    else:
-        of_rows, of_centers = (model.target.decode(values.numpy()) for values in (y[:, None], model.outputs(centers)))
-    return _plots.center_map(rows_at, centers_at, of_rows, of_centers, by_class)
+        shares = shown / np.where(totals > 0, totals, 1)
+        return cls([made.labels[index] for index in classes], shown.round().astype(int), shares)

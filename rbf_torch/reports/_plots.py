@@ -1,102 +1,240 @@
-"""The report's pictures. None holds a user's text, which the page shows itself, in any script."""
+"""The report's pictures. Each is drawn on given axes, so that it can stand alone or beside others."""
 
 import io
-from collections.abc import Sequence
-from operator import attrgetter
+import math
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import matplotlib
 import numpy as np
-import torch
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
-from torch import Tensor
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from sklearn import metrics
 
-from rbf_torch.fitting import Score
-from rbf_torch.reports._formatting import Metric, rounded
+from rbf_torch.errors import InputError, printable
+from rbf_torch.reports._effects import Effect, Effects
+from rbf_torch.reports._formatting import rounded
+from rbf_torch.reports._importance import Importance
+from rbf_torch.reports._predictions import Predictions, leading_classes
 
-_PAIRS = [to_hex(colormaps["tab20"](index)) for index in range(20)]
-CLASS_COLORS = _PAIRS[::2] + _PAIRS[1::2]
-_MOST_POINTS = 3_000
+Panel = Callable[[Axes], None]
+
+# Okabe and Ito's, with grey for their yellow.
+_COLORS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888"
+_GUIDE: dict[str, Any] = {"color": "0.45", "linewidth": 0.9, "linestyle": "--", "zorder": 1}
+_SIZE, _PANELS_IN_A_ROW = (4.0, 3.3), 3  # inches, which fill a phone's width
+_MOST_POINTS, _MOST_BARS, _BINS = 3_000, 20, 10
 
 
-def as_png(figure: Figure) -> bytes:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=130)
+class _ShownFigure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows plain figures only once pyplot has been used."""
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def figure_of(*panels: Panel, size: tuple[float, float] = _SIZE) -> Figure:
+    n_columns, n_rows = min(len(panels), _PANELS_IN_A_ROW), math.ceil(len(panels) / _PANELS_IN_A_ROW)
+    figure = _ShownFigure(figsize=(size[0] * n_columns, size[1] * n_rows), layout="constrained")
+    for number, draw in enumerate(panels, 1):
+        axes = figure.add_subplot(n_rows, n_columns, number)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_axisbelow(True)
+        axes.grid(alpha=0.25)
+        draw(axes)
+    for text in figure.findobj(Text):  # a user's $ signs start no formula
+        text.set(parse_math=False, usetex=False)
+    return figure
+
+
+def as_svg(figure: Figure) -> bytes:
+    """Its text stays text, which a browser can show in scripts that matplotlib's own font lacks."""
+    image, metadata = io.BytesIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rbf-torch"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(image, format="svg", dpi=160, metadata=metadata)
     return image.getvalue()
 
 
-def validation_curves(scores: Sequence[Score], metric: Metric) -> Figure:
-    """The best error at each M, at each γ for the best M, and at each λ for the best of both."""
-    label, shown = f"Validation {metric.axis_label}", metric.on_axis
-    figure, best = Figure(figsize=(9, 3), layout="constrained"), min(scores, key=attrgetter("rank"))
-    names = {"n_centers": "Centres, M", "gamma": "Width, γ", "alpha": "Penalty, λ"}
-    for axes, (field, name) in zip(figure.subplots(1, 3), names.items(), strict=True):
-        value = attrgetter(field)
-        errors = {value(score): shown(score.error) for score in sorted(scores, key=attrgetter("rank"), reverse=True)}
-        axes.plot(*zip(*sorted(errors.items()), strict=True), marker=".")
-        axes.plot(value(best), shown(best.error), "o", color="C3", mfc="none", markersize=10)
-        axes.set(xlabel=name, ylabel=label if field == "n_centers" else None, xscale="log" if min(errors) else "linear")
-        axes.xaxis.set_minor_locator(NullLocator())
-        if field != "alpha":
-            ticks = _spaced_ticks(sorted(errors))
-            axes.set_xticks(ticks, [rounded(tick, 2 if field == "gamma" else 9) for tick in ticks])
-        elif max(errors.values()) > 3 * shown(best.error) > 0:  # the ends of the path would flatten its middle
-            axes.set_ylim(0.9 * shown(best.error), 3 * shown(best.error))
-        axes.grid(alpha=0.3)
-        scores = [score for score in scores if value(score) == value(best)]
-    return figure
+def importance(found: Importance) -> Figure:
+    table = found.table[:_MOST_BARS]
+
+    def draw(axes: Axes) -> None:
+        axes.barh(range(len(table)), table["importance"], xerr=table["std"], color=_COLORS[0], ecolor="0.2")
+        _name_rows(axes, table.index, 32)
+        axes.set_xlabel(f"{found.measure.worsening} when shuffled")
+        _plain_numbers(axes.xaxis)
+
+    return figure_of(draw, size=(6.0, 1.0 + 0.26 * len(table)))
 
 
-def _spaced_ticks(values: list[float]) -> list[float]:
-    """Those whose labels have room on a logarithmic axis."""
-    ticks = values[:1]
-    for value in values[1:]:
-        if values[0] == 0 or value / ticks[-1] >= (values[-1] / values[0]) ** 0.24:
-            ticks.append(value)
-    return ticks
+def effect(axes: Axes, of: Effects, one: Effect) -> None:
+    labels, name = [getattr(of.target, "labels", [])[k] for k in of.classes], _short(of.target.name)
+    quantity = f"Predicted {name}" if not labels else "Probability" + f" of {_short(labels[0])}" * (len(labels) == 1)
+    lines, colors = [], _COLORS[: one.means.shape[1]]
+    if one.values.dtype == object:
+        for means, color in zip(one.means.T, colors, strict=True):
+            lines += axes.plot(means, range(len(means)), "o", color=color)
+        _name_rows(axes, one.values, 16)
+        axes.set(xlabel=quantity, ylabel=_short(one.name, 34))
+        _plain_numbers(axes.xaxis)
+    else:
+        for means, color in zip(one.means.T, colors, strict=True):
+            lines += axes.plot(one.values, means, color=color, marker="." if len(means) <= 12 else None)
+        axes.set(xlabel=_short(one.name, 40), ylabel=quantity)
+        _mark_column(axes, one, colors)
+    if len(labels) > 1:
+        _legend(axes, lines, [*map(_short, labels)])
 
 
-def residuals(predicted: np.ndarray, actual: np.ndarray) -> Figure:
-    figure, errors = Figure(figsize=(9, 3.4), layout="constrained"), actual - predicted
-    against, histogram = figure.subplots(1, 2, sharey=True, width_ratios=[3, 1])
-    against.scatter(predicted[:_MOST_POINTS], errors[:_MOST_POINTS], s=8, alpha=0.5, linewidths=0)
-    against.axhline(0, color="black", linewidth=0.8)
-    against.set(xlabel="Predicted", ylabel="Actual − predicted")
-    histogram.hist(errors, bins=min(60, 5 + len(errors) // 8), orientation="horizontal")
-    histogram.set(xlabel="Rows")
-    return figure
+def _mark_column(axes: Axes, one: Effect, colors: Sequence[str]) -> None:
+    """Where its rows lie, and what an empty cell gives."""
+    _plain_numbers(axes.yaxis)
+    if one.values.dtype.kind == "M":
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    else:
+        _plain_numbers(axes.xaxis, integer=not (one.values % 1).any())
+    if one.deciles is not None:
+        axes.plot(one.deciles, np.zeros(9), "|", color="0.2", markersize=12, transform=axes.get_xaxis_transform())
+    if one.at_gap is not None:
+        for mean, color in zip(one.at_gap, colors, strict=True):
+            axes.axhline(mean, color=color, linewidth=1, linestyle=":")
+        axes.set_title("Dotted: an empty cell", loc="right", fontsize="small")
 
 
-def center_map(rows: Tensor, centers: Tensor, of_rows: np.ndarray, of_centers: np.ndarray, by_class: bool) -> Figure:
-    """Rows and centres along the rows' two principal directions, coloured by values or class numbers."""
-    origin = rows.mean(0)
-    directions = torch.linalg.svd(rows - origin, full_matrices=False).Vh[:2].mT
-    figure = Figure(figsize=(9, 5.5), layout="constrained")
-    axes, has_plane = figure.subplots(), directions.shape[1] == 2
-    low, high = np.quantile(of_rows, [0.02, 0.98])
-    styles: list[dict[str, Any]] = [
-        {"s": 9, "alpha": 0.35, "linewidths": 0, "label": "Row"},
-        {
-            "s": 34 if len(centers) < 300 else 16,
-            "marker": "D",
-            "edgecolors": "black",
-            "linewidths": 0.6,
-            "label": "Centre",
-        },
-    ]
-    for points, targets, style in zip((rows, centers), (of_rows, of_centers), styles, strict=True):
-        places, targets = ((points[:_MOST_POINTS] - origin) @ directions).numpy(), targets[:_MOST_POINTS]
-        colors: dict[str, Any] = (
-            {"c": [CLASS_COLORS[target % len(CLASS_COLORS)] for target in targets]}
-            if by_class
-            else {"c": targets, "vmin": low, "vmax": high}
-        )
-        drawn = axes.scatter(places[:, 0], places[:, 1] if has_plane else targets, **colors, **style)
-    if not by_class:
-        figure.colorbar(drawn, label="Target")
-    axes.set(xlabel="First principal direction", ylabel="Second principal direction" if has_plane else "Target")
-    for handle in axes.legend(loc="upper right").legend_handles:
-        handle.set(array=None, facecolor="grey")  # type: ignore[union-attr]
-    return figure
+def roc(axes: Axes, made: Predictions) -> None:
+    def curve(is_actual: np.ndarray, shares: np.ndarray, is_predicted: np.ndarray) -> tuple[Any, ...]:
+        x, y, _ = metrics.roc_curve(is_actual, shares, sample_weight=made.weights)
+        point = (made.mean(is_predicted & rows) / made.mean(rows) for rows in (~is_actual, is_actual))
+        return x, y, point, f"AUROC {metrics.auc(x, y):.3f}"
+
+    axes.plot([0, 1], [0, 1], **_GUIDE)
+    _curves(axes, made, curve, "default")
+    axes.set(xlabel="False positive rate", ylabel="True positive rate")
+
+
+def precision_recall(axes: Axes, made: Predictions) -> None:
+    def curve(is_actual: np.ndarray, shares: np.ndarray, is_predicted: np.ndarray) -> tuple[Any, ...]:
+        y, x, _ = metrics.precision_recall_curve(is_actual, shares, sample_weight=made.weights)
+        area = metrics.average_precision_score(is_actual, shares, sample_weight=made.weights)
+        hits = made.mean(is_actual & is_predicted)
+        return x, y, (hits / (made.mean(rows) or np.nan) for rows in (is_actual, is_predicted)), f"AP {area:.3f}"
+
+    if len(made.labels) == 2:
+        axes.axhline(made.mean(made.actual == 1), **_GUIDE)
+    _curves(axes, made, curve, "steps-post")
+    axes.set(xlabel="Recall", ylabel="Precision")
+
+
+def _curves(axes: Axes, made: Predictions, curve: Callable[..., tuple[Any, ...]], style: str) -> None:
+    """For each leading class against the rest, with a dot where the model's own decisions lie."""
+    if np.ptp(made.actual) == 0:
+        raise InputError("These rows all have the same class, so there is no curve to draw. Add rows of another.")
+    lines, names = [], []
+    for number, color in zip(leading_classes(made, len(made.labels)), _COLORS, strict=False):
+        x, y, point, area = curve(made.actual == number, made.shares[:, number], made.predicted == number)
+        lines += axes.plot(x, y, color=color, drawstyle=style, label=made.labels[number])
+        axes.plot(*point, "o", color=color, markeredgecolor="white", markersize=8, zorder=3, clip_on=False)
+        names.append(f"{_short(made.labels[number], 14)}: {area}")
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    _legend(axes, lines, names)
+
+
+def calibration(axes: Axes, made: Predictions) -> None:
+    """Of the last of two classes, or else of each row's likeliest. The bars are Wilson's 95% intervals."""
+    is_binary = len(made.labels) == 2
+    shares = made.shares[:, 1] if is_binary else made.shares.max(1)
+    is_so = made.actual == (1 if is_binary else made.shares.argmax(1))
+    bins = np.unique((shares * _BINS).astype(int).clip(max=_BINS - 1), return_inverse=True)[1]
+    totals = np.bincount(bins, made.weights)
+    said, seen = (np.bincount(bins, made.weights * values) / totals for values in (shares, is_so))
+    slack = 1.96**2 * np.bincount(bins, made.weights**2) / totals**2
+    middle, half = seen + slack / 2, np.sqrt(slack * (seen * (1 - seen)).clip(0) + slack**2 / 4)
+    axes.plot(said, seen, "o-", color=_COLORS[0], markersize=5)
+    axes.vlines(said, (middle - half) / (1 + slack), (middle + half) / (1 + slack), _COLORS[0], alpha=0.4)
+    axes.plot([0, 1], [0, 1], **_GUIDE)
+    name = _short(made.labels[1]) if is_binary else "the likeliest class"
+    axes.set(xlabel=f"Probability of {name}", ylabel="Share that were so", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+
+
+def actual_against_predicted(axes: Axes, made: Predictions) -> None:
+    _scatter(axes, made, made.actual)
+    axes.plot(*[[made.predicted.min(), made.predicted.max()]] * 2, **_GUIDE | {"color": "black", "zorder": 2})
+    axes.set_ylabel(f"Actual {_short(made.target.name)}")
+
+
+def residuals(axes: Axes, made: Predictions) -> None:
+    errors, name, none = _residuals(made)
+    _scatter(axes, made, errors)
+    axes.axhline(none, **_GUIDE | {"color": "black", "zorder": 2})
+    axes.set_ylabel(name)
+
+
+def residual_histogram(axes: Axes, made: Predictions) -> None:
+    (errors, name, none), is_log = _residuals(made), made.loss == "log"
+    edges = np.histogram_bin_edges(np.log(errors) if is_log else errors, min(50, 5 + len(errors) // 10))
+    axes.hist(errors, (np.exp(edges) if is_log else edges).tolist(), weights=made.weights, color=_COLORS[0])
+    axes.axvline(none, **_GUIDE | {"color": "black", "zorder": 2})
+    axes.set(xlabel=name, ylabel="Weight of rows" if np.ptp(made.weights) else "Rows")
+    axes.set_xscale("log" if is_log else "linear")
+    _plain_numbers(axes.xaxis)
+
+
+def _residuals(made: Predictions) -> tuple[np.ndarray, str, float]:
+    """With their name, and their value where there is no error."""
+    if made.loss == "log":
+        return made.actual / made.predicted, "Actual ÷ predicted", 1
+    return made.actual - made.predicted, "Actual − predicted", 0
+
+
+def _scatter(axes: Axes, made: Predictions, y: np.ndarray) -> None:
+    """A sample of the rows and the worst of all. A point's area is its weight."""
+    rows = np.union1d(np.random.default_rng(0).permutation(len(y))[:_MOST_POINTS], made.worst(10))
+    sizes, alpha = (12 * made.weights[rows] / made.weights.mean()).clip(1, 150), 0.6 if len(rows) < 500 else 0.3
+    axes.scatter(made.predicted[rows], y[rows], sizes, _COLORS[0], alpha=alpha, linewidths=0, rasterized=True)
+    scale = "log" if made.loss == "log" else "linear"
+    axes.set(xlabel=f"Predicted {_short(made.target.name)}", xscale=scale, yscale=scale)
+    _plain_numbers(axes.xaxis)
+    _plain_numbers(axes.yaxis)
+
+
+def _plain_numbers(axis: Any, *, integer: bool = False) -> None:
+    """Few ticks, each of which can be read without an offset or a power."""
+    if axis.get_scale() == "log":
+        axis.axes.autoscale_view()
+        low, high = axis.get_view_interval()
+        steps = (1.0,) if high > 200 * low else (1.0, 3.0) if high > 20 * low else (1.0, 2.0, 5.0)
+        axis.set_major_locator(LogLocator(subs=steps) if high > 5 * low else MaxNLocator(4))
+        axis.set_minor_formatter(NullFormatter())
+    else:
+        axis.set_major_locator(MaxNLocator(4 if axis.axis_name == "x" else 6, steps=[1, 2, 5, 10], integer=integer))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
+
+
+def _tick(value: float) -> str:
+    """A year gets no comma."""
+    return (rounded(value, 9) if abs(value) >= 1e4 else f"{value + 0.0:.9g}").replace("-", "−")
+
+
+def _name_rows(axes: Axes, names: Any, longest: int) -> None:
+    axes.set_yticks(range(len(names)), [_short(name, longest) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+
+
+def _legend(axes: Axes, lines: Sequence[Any], names: Sequence[str]) -> None:
+    """The names are set afterwards, since matplotlib hides one that starts with _."""
+    legend = axes.legend(lines, ["-"] * len(lines), fontsize="small", handlelength=1, labelspacing=0.25, loc="best")
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)
+
+
+def _short(text: str, longest: int = 22) -> str:
+    """Names often differ only at an end, so the middle goes."""
+    text = printable(text)
+    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[len(text) - (longest - 1) // 2 :]}"
