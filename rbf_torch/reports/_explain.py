@@ -73,8 +73,7 @@ def plot_effects(
     names = [str(name).strip() for name in ([columns] if np.isscalar(columns) else columns)]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"The model does not use a column {unknown[0]!r}. {suggest(unknown[0], known)}")
-    effects = Effects(model, examples)
-    if not (panels := [partial(_plots.effect, of=effects, one=one) for one in effects.of(names)]):
+    if not (panels := _plots.effects(Effects(model, examples), names).values()):
         raise InputError("There is no effect to draw. Name a column that holds numbers, dates or known categories.")
     return _plots.figure_of(*panels)
 
@@ -104,7 +103,7 @@ def plot_residuals(model: TableModel, frame: Any, *, weight: str | None = None) 
 
 
 def prototypes(model: TableModel, frame: Any, count: int = 12) -> pd.DataFrame:
-    """The rows of `model.centers()` whose units say most about the predictions for this table, the first first."""
+    """The rows of `model.centers()` whose units say most about the predictions for this table, in that order."""
     checks.require_count("count", count)
     return leading_centers(model, _examples(model, frame, None), count)[0]
 

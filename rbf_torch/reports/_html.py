@@ -51,7 +51,7 @@ def _beside(value: float, largest: float) -> str:
     return f"{value:z,.{max(2 - math.floor(math.log10(largest)), 0)}f}"
 
 
-def _cell(value: Any, digits: int = 10) -> str:
+def _cell(value: Any, digits: int = 7) -> str:
     """As a table would have it."""
     if pd.isna(value):
         return ""

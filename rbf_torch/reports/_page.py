@@ -127,9 +127,8 @@ class _Section:
             return None
         return Predictions.from_outputs(fit.model, self.model.target, fit.held_out_outputs.values, self.held_out)
 
-    def effects(self) -> list[tuple[str, _plots.Panel]]:
-        effects = Effects(self.model, self.examples)
-        return [(one.name, partial(_plots.effect, of=effects, one=one)) for one in effects.of(self.leading)]
+    def effects(self) -> dict[str, _plots.Panel]:
+        return _plots.effects(Effects(self.model, self.examples), self.leading)
 
     def panel(self, name: str) -> _plots.Panel:
         return partial(getattr(_plots, name), made=self.predictions)

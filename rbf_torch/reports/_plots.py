@@ -4,6 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import matplotlib
@@ -73,21 +74,31 @@ def importance(found: Importance) -> Figure:
     return figure_of(draw, size=(6.0, 1.0 + 0.26 * len(table)))
 
 
-def effect(axes: Axes, of: Effects, one: Effect) -> None:
+def effects(of: Effects, names: Sequence[str]) -> dict[str, Panel]:
+    """Under their names. They share one scale, so that a column of little effect looks flat."""
+    found = [*of.of(names)]
+    means = [mean for one in found for lines in (one.means, one.at_gap) if lines is not None for mean in lines.flat]
+    return {one.name: partial(_effect, of=of, one=one, reach=[min(means), max(means)]) for one in found}
+
+
+def _effect(axes: Axes, of: Effects, one: Effect, reach: list[float]) -> None:
     labels, name = [getattr(of.target, "labels", [])[k] for k in of.classes], _short(of.target.name)
     quantity = f"Predicted {name}" if not labels else "Probability" + f" of {_short(labels[0])}" * (len(labels) == 1)
     lines, colors = [], _COLORS[: one.means.shape[1]]
     if one.values.dtype == object:
         for means, color in zip(one.means.T, colors, strict=True):
             lines += axes.plot(means, range(len(means)), "o", color=color)
+        axes.update_datalim(np.column_stack([reach, reach]), updatey=False)
         _name_rows(axes, one.values, 16)
         axes.set(xlabel=quantity, ylabel=_short(one.name, 34))
         _plain_numbers(axes.xaxis)
     else:
         for means, color in zip(one.means.T, colors, strict=True):
             lines += axes.plot(one.values, means, color=color, marker="." if len(means) <= 12 else None)
+        axes.update_datalim(np.column_stack([reach, reach]), updatex=False)
         axes.set(xlabel=_short(one.name, 40), ylabel=quantity)
         _mark_column(axes, one, colors)
+    axes.autoscale_view()
     if len(labels) > 1:
         _legend(axes, lines, [*map(_short, labels)])
 
@@ -96,7 +107,7 @@ def _mark_column(axes: Axes, one: Effect, colors: Sequence[str]) -> None:
     """Where its rows lie, and what an empty cell gives."""
     _plain_numbers(axes.yaxis)
     if one.values.dtype.kind == "M":
-        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     else:
         _plain_numbers(axes.xaxis, integer=not (one.values % 1).any())
@@ -210,16 +221,18 @@ def _plain_numbers(axis: Any, *, integer: bool = False) -> None:
         axis.axes.autoscale_view()
         low, high = axis.get_view_interval()
         steps = (1.0,) if high > 200 * low else (1.0, 3.0) if high > 20 * low else (1.0, 2.0, 5.0)
-        axis.set_major_locator(LogLocator(subs=steps) if high > 5 * low else MaxNLocator(4))
+        axis.set_major_locator(LogLocator(subs=steps) if high > 5 * low else MaxNLocator(5, steps=[1, 2, 5, 10]))
         axis.set_minor_formatter(NullFormatter())
     else:
-        axis.set_major_locator(MaxNLocator(4 if axis.axis_name == "x" else 6, steps=[1, 2, 5, 10], integer=integer))
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=integer))
     axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
 
 
 def _tick(value: float) -> str:
-    """A year gets no comma."""
-    return (rounded(value, 9) if abs(value) >= 1e4 else f"{value + 0.0:.9g}").replace("-", "−")
+    if 1e6 <= abs(value) < 1e12:
+        return f"{_tick(value / 1e6)}M"
+    has_commas = 1e4 <= abs(value) < 1e6  # which a year has not
+    return (rounded(value, 9) if has_commas else f"{value:z.9g}").replace("-", "−")
 
 
 def _name_rows(axes: Axes, names: Any, longest: int) -> None:

@@ -25,8 +25,8 @@ def leading_centers(model: TableModel, examples: Examples, count: int) -> tuple[
     adds most to a least-squares fit of the outputs.
     """
     x, network, target = examples.sample(_ROWS).x, model.network, model.target
-    inputs, has_center = model.warped(x), _has_center(network)
-    sizes = _spreads(network, inputs) * network.beta.cpu().double().norm(dim=1) * has_center
+    inputs = model.warped(x)
+    sizes = _spreads(network, inputs) * network.beta.cpu().double().norm(dim=1)
     candidates = sizes.topk(min(_CANDIDATES_FOR_EACH * count, int((sizes > 0).sum()))).indices
     z = torch.cat([tile[:, candidates] for tile in _activations(network, inputs)])
     chosen, shares = _forward_selection(z.numpy(), model.outputs(x).numpy(), count)
@@ -40,14 +40,6 @@ def leading_centers(model: TableModel, examples: Examples, count: int) -> tuple[
     return table.set_axis(pd.Index(numbers.numpy() + 1, name="center")), shares
 
 
-def _has_center(network: RBFNetwork) -> Tensor:
-    """(M,) false for a blend's linear terms."""
-    layer = network.layer
-    if not isinstance(layer, JoinedLayer):
-        return torch.ones(layer.n_centers, dtype=torch.bool)
-    return torch.tensor([part.kind != "linear" for part in layer.parts]).repeat_interleave(torch.tensor(layer.counts))
-
-
 def _activations(network: RBFNetwork, x: Tensor) -> Iterator[Tensor]:
     layer = network.layer
     for tile in ops.row_tiles(len(x), 4 * layer.n_centers, layer.device):
@@ -55,11 +47,14 @@ def _activations(network: RBFNetwork, x: Tensor) -> Iterator[Tensor]:
 
 
 def _spreads(network: RBFNetwork, x: Tensor) -> Tensor:
-    """(M,) the standard deviation of each unit over the rows."""
+    """(M,) the standard deviation of each unit over the rows, or 0 for one that has no centre to show."""
     moments = torch.zeros(2, network.layer.n_centers, dtype=torch.float64)
+    is_bump = torch.ones(network.layer.n_centers, dtype=torch.bool)
     for z in _activations(network, x):
         moments += torch.stack([z.sum(0), z.square().sum(0)]) / len(x)
-    return (moments[1] - moments[0].square()).clamp_min(0).sqrt()
+        if isinstance(network.layer, JoinedLayer):  # its linear and additive terms take both signs
+            is_bump &= (z >= 0).all(0)
+    return (moments[1] - moments[0].square()).clamp_min(0).sqrt() * is_bump
 
 
 def _forward_selection(z: np.ndarray, outputs: np.ndarray, count: int) -> tuple[list[int], np.ndarray]:

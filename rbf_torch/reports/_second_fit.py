@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
+from torch import Tensor
 
 from rbf_torch import ops, recipe
 from rbf_torch.data import Rows
@@ -32,15 +33,24 @@ class SecondFit:
             settings = replace(settings, method=made.fit.method)
         kept, unseen = _split(table, settings)
         weights = Goal.of(table, options.metric, options.class_weight).weighted(table.y, table.weights)
-        roles = {"sample_weight": weights, "groups": table.groups, "time": table.time}
-        own: dict[str, Any] = {name: None if values is None else values[kept] for name, values in roles.items()}
+        roles: dict[str, Any] = {
+            "sample_weight": None if weights is None else weights[kept],
+            "groups": _if_varied(table.groups, kept),
+            "time": _if_varied(table.time, kept),
+        }
+        x, y = table.x[kept], table.y[kept]
         with collected_warnings():  # the user does not get this model
-            fit = recipe.fit(table.x[kept], table.y[kept], settings, task=model.target.task, layout=table.layout, **own)
+            fit = recipe.fit(x, y, settings, task=model.target.task, layout=table.layout, **roles)
         second = replace(model, network=fit.network, warp=fit.warp, calibration=fit.calibration, summary={})
         return cls(second, unseen, len(kept), settings.time_limit)
 
 
-def _split(table: PreparedTable, settings: recipe.Settings) -> tuple[torch.Tensor, Examples]:
+def _if_varied(labels: Tensor | None, kept: Tensor) -> Tensor | None:
+    """Of two groups only one is left, which the recipe could not split by."""
+    return None if labels is None or len(labels[kept].unique()) < 2 else labels[kept]
+
+
+def _split(table: PreparedTable, settings: recipe.Settings) -> tuple[Tensor, Examples]:
     """The numbers of the rows to fit, and a fifth of them apart, as the recipe holds rows out."""
     task, n_rows = table.target.task, len(table.x)
     blocks = recipe.blocks_of(table.groups, table.time, n_rows)

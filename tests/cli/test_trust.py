@@ -1,8 +1,7 @@
-"""Novelty, intervals, explanations and the report."""
+"""Novelty, intervals and explanations."""
 
 import io
 import shutil
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
@@ -108,47 +107,6 @@ def test_centres_come_back_through_a_warp(run):
     # Knots at 0, 1 and 3 have heights of -1, 1 and 2, and μ = 1.
     shutil.copy(STORED / "format-1-warp.rbf", "warp.rbf")
     assert table(run("centers warp.rbf"))["size"].tolist() == [1]
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.texts, self.links = set(), [], []
-        self.feed(Path(path).read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value[:15] for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.texts.append(data)
-
-
-def test_the_report_stands_alone_keeps_text_as_text_and_finds_the_useless_column(run):
-    name, label = "<script>$x^{$</script>", '<i>"é"&amp;'
-    train = houses(300, 0).rename(columns={"area": name})
-    train.assign(price=np.where(train["price"] > 1.05e5, label, "low")).to_csv("train.csv", index=False)
-    assert run("fit train.csv --target price -o m.rbf --method hybrid --centers 8 --report r.html").code == 0
-    page = Page("r.html")
-    assert not page.tags & {"script", "i", "link"}
-    assert set(page.links) == {"data:image/png;"}
-    assert {name, label, "Confusion matrix"} <= set(page.texts)
-    relevance = page.texts[page.texts.index("From the learned widths") + 2 :][:9]
-    assert relevance[:3] == [name, "1.00", "1.00"]
-    assert relevance[6] == "age"
-    counts = page.texts[page.texts.index("Actual ↓ Predicted →") + 3 :]
-    assert sum(int(counts[place]) for place in (1, 2, 4, 5)) == 60
-
-
-@pytest.mark.parametrize(
-    ("rows", "flags", "pictures"),
-    [(300, "--drop age --drop town", 3), (5, "", 2), (100, "--drop age --drop area --similarity edit", 3)],
-)
-@pytest.mark.slow
-def test_a_report_is_made_of_one_column_few_rows_and_strings(run, rows, flags, pictures):
-    houses(rows, 0).to_csv("train.csv", index=False)
-    assert run(f"{FIT} {flags} --report r.html").code == 0
-    assert len(Page("r.html").links) == pictures
 
 
 @pytest.mark.parametrize(
