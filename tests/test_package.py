@@ -63,7 +63,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
     assert (tmp_path / "site/rbf_torch/py.typed").exists()
-    assert (tmp_path / "site/rbf_torch/reports/page.html.jinja").exists()
+    assert (tmp_path / "site/rbf_torch/reports/templates/page.html.jinja").exists()
     assert list(tmp_path.glob("site/*.dist-info/licenses/LICENSE"))
     program = "import rbf_torch.cli, rbf_torch as rbf; print(rbf.__file__, rbf.RBFLayer(2, 3).n_centers)"
     printed = python("-c", program, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}).stdout

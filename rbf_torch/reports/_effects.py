@@ -13,7 +13,7 @@ from rbf_torch.tables.cells import as_moments
 from rbf_torch.tables.columns import PERIODS
 
 N_LEADING = 6  # columns
-_ROWS_TO_AVERAGE, _ROWS_FOR_A_GRID = 300, 20_000
+_ROWS_TO_AVERAGE, _ROWS_FOR_A_GRID = 200, 20_000
 _POINTS, _MOST_CATEGORIES = 32, 12
 _FEWEST_POINTS_IN_A_CYCLE = 6
 # For each cycle: its name, its steps, and a day since 1970 for each. That year began on a Thursday.

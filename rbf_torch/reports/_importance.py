@@ -34,8 +34,9 @@ class Importance:
                 shuffled.x[:, span] = examples.x[order, span]
                 scores[column, repeat] = Predictions.of(model, shuffled).score(measure)
             shuffled.x[:, span] = examples.x[:, span]
+        changes, unit = measure.sign * (scores - score) + 0.0, abs(score) or 1.0  # or squares might overflow
         table = pd.DataFrame(
-            {"importance": measure.sign * (scores - score).mean(1) + 0.0, "std": scores.std(1)},
+            {"importance": changes.mean(1), "std": unit * (changes / unit).std(1)},
             pd.Index([feature.name for feature in model.features], name="column"),
         )
         return cls(

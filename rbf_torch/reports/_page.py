@@ -43,7 +43,8 @@ def report_page(model: TableModel, table: PreparedTable, fit: Fit, trials: Seque
         similarity=getattr(layer, "name", None),
         device=layer.device,
     )
-    held_out, scores = Goal.of(table, None, None).scores(fit, model.target)
+    goal = Goal.of(table, metric=None, class_weight=None, blends=bool(fit.shares))
+    held_out, scores = goal.scores(fit, model.target)
     made = TableFit(
         table=table,
         fit=fit,
@@ -56,6 +57,7 @@ def report_page(model: TableModel, table: PreparedTable, fit: Fit, trials: Seque
         started=0.0,
         held_out=held_out,
         scores=scores,
+        goal=goal,
     )
     return page_of([(model, made)])
 
@@ -87,13 +89,12 @@ class _Section:
 
     def __post_init__(self) -> None:
         self.options, self.trial_metric = self.made.options, metric_of(self.model.target)
-        self.goal = Goal.of(self.made.table, self.options.metric, self.options.class_weight)
         self.examples = Examples.of_table(self.made.table)
 
     def shuffle(self) -> None:
         """Find the importance, with a model that has not seen the rows."""
         is_chosen = self.options.metric or self.options.class_weight
-        measure = Measure.of(self.model.target, self.goal.metric if is_chosen else None)
+        measure = Measure.of(self.model.target, self.made.goal.metric if is_chosen else None)
         try:
             if self.options.validation is not None and self.held_out is not None:
                 self.importance = Importance.of_sample(self.model, self.held_out, measure)
@@ -118,7 +119,7 @@ class _Section:
         if self.made.table.n_classes is None:
             return Examples.of(x, outputs.y[:, 0], outputs.weights)
         rows = Examples.of(x, outputs.y.argmax(1), outputs.weights)
-        return replace(rows, weights=rows.weights / self.goal.factors[rows.y.numpy()])
+        return replace(rows, weights=rows.weights / self.made.goal.factors[rows.y.numpy()])
 
     @cached_property
     def predictions(self) -> Predictions | None:
@@ -148,7 +149,7 @@ class _Section:
         places = ["" if rows.cells is None else place(cells[target.name], number) for number in range(len(rows))]
         return [
             {
-                "line": places[number].partition(" of ")[0],
+                "line": " ".join(places[number].split()[:2]),
                 "file": places[number].partition(" of ")[2],
                 "actual": made.labels[made.actual[row]] if made.labels else cells[target.name].iloc[number],
                 "predicted": made.labels[made.predicted[row]] if made.labels else made.predicted[row],

@@ -90,7 +90,7 @@ class Predictions:
         return float(np.average(values, weights=self.weights))
 
     def losses(self) -> np.ndarray:
-        """(N,) of the loss that the model was fitted by."""
+        """(N,) of the loss that the model was fitted by. Squared errors are standardised, lest they overflow."""
         if self.labels:
             return -np.log(self.shares_of_actual.clip(_EPSILON))
         actual, predicted, errors = self.actual, self.predicted, self.actual - self.predicted
@@ -98,7 +98,9 @@ class Predictions:
             return np.log(actual / predicted) ** 2
         if self.loss == "poisson":
             return 2 * (xlogy(actual, actual / predicted.clip(_EPSILON)) - errors)
-        return errors**2 if self.level is None else errors * (self.level - (errors < 0))
+        if self.level is not None:
+            return errors * (self.level - (errors < 0))
+        return (errors / self.target.unit) ** 2
 
     def worst(self, count: int) -> np.ndarray:
         """The rows that add most to the loss."""
@@ -115,7 +117,7 @@ class Predictions:
         else:
             scores = metrics.of_decisions(self.actual, self.predicted, self.labels, self.weights)
         if scores[key] is None:
-            raise InputError(f"These rows all have the same target, so they have no {measure.name}. Add other rows.")
+            raise InputError(f"The scored rows all have one target, so they have no {measure.name}. Add other rows.")
         return scores[key]
 
 

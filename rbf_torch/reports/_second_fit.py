@@ -10,7 +10,7 @@ from rbf_torch import ops, recipe
 from rbf_torch.data import Rows
 from rbf_torch.errors import InputError, collected_warnings
 from rbf_torch.reports._examples import Examples
-from rbf_torch.tables import Goal, PreparedTable, TableFit, TableModel
+from rbf_torch.tables import PreparedTable, TableFit, TableModel
 
 _FEWEST_ROWS, _MOST_ROWS = 5, 5_000  # to leave out
 _LEAST_SHARE_OF_TIME = 0.25
@@ -25,14 +25,14 @@ class SecondFit:
 
     @classmethod
     def of(cls, model: TableModel, made: TableFit) -> Self:
-        table, options, settings = made.table, made.options, made.options.settings()
+        table, settings = made.table, made.options.settings()
         if (limit := settings.time_limit) is not None:
             left = limit - model.summary.get("seconds", 0)
             settings = replace(settings, time_limit=max(left, _LEAST_SHARE_OF_TIME * limit))
         if made.fit.shares:  # with fewer rows, "auto" might not blend
             settings = replace(settings, method=made.fit.method)
         kept, unseen = _split(table, settings)
-        weights = Goal.of(table, options.metric, options.class_weight).weighted(table.y, table.weights)
+        weights = made.goal.weighted(table.y, table.weights)
         roles: dict[str, Any] = {
             "sample_weight": None if weights is None else weights[kept],
             "groups": _if_varied(table.groups, kept),

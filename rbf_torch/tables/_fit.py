@@ -251,6 +251,7 @@ class TableFit:
     started: float
     held_out: dict[str, Any] | None  # the chosen metric, beside the baselines'
     scores: dict[str, Any] | None  # all the network's
+    goal: Goal
 
     def summary(self) -> dict[str, Any]:
         """What `fit --json` prints."""
@@ -348,9 +349,8 @@ def fit_table(source: Table | None, target: str | int | None, options: FitOption
             output, report, is_interrupted = output and _beside_any_model(output), None, True
     callback.on_end(fit, n_skipped)
     table = dataclasses.replace(table, target=goal.decided(fit))
-    return TableFit(
-        table, fit, trials, n_rows, is_interrupted, output, report, options, started, *goal.scores(fit, table.target)
-    )
+    scores = goal.scores(fit, table.target)
+    return TableFit(table, fit, trials, n_rows, is_interrupted, output, report, options, started, *scores, goal)
 
 
 def _checked(source: Table | None, options: FitOptions) -> pd.DataFrame | Path | None:

@@ -124,9 +124,10 @@ def test_a_column_that_was_only_memorised_has_no_importance(report):
 
 def test_the_second_fit_leaves_out_whole_groups_and_is_made_only_for_a_report(report, fits):
     frame = houses(200, 0).assign(owner=np.arange(200) // 5)
-    TableModel.fit(frame, "price", groups="owner", **QUICK)
+    plain = TableModel.fit(frame, "price", groups="owner", **QUICK)
     assert len(fits) == 1
-    _, page = report(frame, "price", groups="owner", **QUICK)
+    model, page = report(frame, "price", groups="owner", **QUICK)
+    assert model.predict(frame).equals(plain.predict(frame))
     _, first, second = fits
     assert second["groups"].unique(return_counts=True)[1].tolist() == [5] * 32
     assert second["settings"] == first["settings"]
@@ -225,7 +226,7 @@ def test_write_report_takes_a_fit_of_the_recipe(tmp_path):
     rmse = table.target.scale * float(errors.square().mean().sqrt())
     assert number(page.table("On 40").loc["This model", "RMSE"]) == pytest.approx(rmse, rel=1e-3)
     row = int(torch.cdist(fit.held_out_rows.x, table.x)[errors.abs().argmax()].argmin())
-    assert page.table("Where").index[0].startswith(f"row {row + 1} ")
+    assert page.table("Where").index[0] == f"row {row + 1}"
     assert number(page.table("Where")["area"].iloc[0]) == pytest.approx(unscaled(table, "area")[row])
 
 
