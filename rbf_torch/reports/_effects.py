@@ -99,5 +99,5 @@ def _grid(values: np.ndarray) -> np.ndarray:
     if len(distinct := np.unique(values)) <= _POINTS:
         return distinct
     crowded = np.quantile(values, np.linspace(0.01, 0.99, _POINTS // 2), method="nearest")
-    ends = crowded[[0, -1]] if np.ptp(crowded) else distinct[[0, -1]]
-    return np.union1d(crowded, distinct[distinct.searchsorted(np.linspace(*ends, _POINTS // 2))])
+    low, high = crowded[[0, -1]] if np.ptp(crowded) else distinct[[0, -1]]
+    return np.union1d(crowded, distinct[distinct.searchsorted(np.linspace(low, high, _POINTS // 2))])

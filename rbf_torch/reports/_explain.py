@@ -128,6 +128,6 @@ def _examples(model: TableModel, frame: Any, weight: str | None) -> Examples:
         raise InputError(f"This model has several targets. Pass one, such as model[{next(iter(model.models))!r}].")
     if not isinstance(model, TableModel):
         raise InputError(f"Pass a TableModel, from TableModel.fit or TableModel.load, not a {type(model).__name__}.")
-    if not np.isscalar(weight) and weight is not None:
+    if not isinstance(weight, str | int | None):
         raise InputError(f"weight is a name, not a {type(weight).__name__}. Put the values in a column of the table.")
     return Examples.read(model, frame, weight)

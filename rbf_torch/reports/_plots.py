@@ -27,6 +27,7 @@ Panel = Callable[[Axes], None]
 # Okabe and Ito's, with grey for their yellow.
 _COLORS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888"
 _GUIDE: dict[str, Any] = {"color": "0.45", "linewidth": 0.9, "linestyle": "--", "zorder": 1}
+_OVER_POINTS: dict[str, Any] = {**_GUIDE, "color": "black", "zorder": 2}
 _SIZE, _PANELS_IN_A_ROW = (4.0, 3.3), 3  # inches, which fill a phone's width
 _MOST_POINTS, _MOST_BARS, _BINS = 3_000, 20, 10
 
@@ -176,14 +177,14 @@ def calibration(axes: Axes, made: Predictions) -> None:
 
 def actual_against_predicted(axes: Axes, made: Predictions) -> None:
     _scatter(axes, made, made.actual)
-    axes.plot(*[[made.predicted.min(), made.predicted.max()]] * 2, **_GUIDE | {"color": "black", "zorder": 2})
+    axes.plot(*[[made.predicted.min(), made.predicted.max()]] * 2, **_OVER_POINTS)
     axes.set_ylabel(f"Actual {_short(made.target.name)}")
 
 
 def residuals(axes: Axes, made: Predictions) -> None:
     errors, name, none = _residuals(made)
     _scatter(axes, made, errors)
-    axes.axhline(none, **_GUIDE | {"color": "black", "zorder": 2})
+    axes.axhline(none, **_OVER_POINTS)
     axes.set_ylabel(name)
 
 
@@ -191,7 +192,7 @@ def residual_histogram(axes: Axes, made: Predictions) -> None:
     (errors, name, none), is_log = _residuals(made), made.loss == "log"
     edges = np.histogram_bin_edges(np.log(errors) if is_log else errors, min(50, 5 + len(errors) // 10))
     axes.hist(errors, (np.exp(edges) if is_log else edges).tolist(), weights=made.weights, color=_COLORS[0])
-    axes.axvline(none, **_GUIDE | {"color": "black", "zorder": 2})
+    axes.axvline(none, **_OVER_POINTS)
     axes.set(xlabel=name, ylabel="Weight of rows" if np.ptp(made.weights) else "Rows")
     axes.set_xscale("log" if is_log else "linear")
     _plain_numbers(axes.xaxis)
