@@ -20,7 +20,7 @@ from rbf_torch.fitting import Score
 from rbf_torch.tables._goal import Goal, check_goal
 from rbf_torch.tables._validation import validation_rows
 from rbf_torch.tables._write import replace_files
-from rbf_torch.tables.cells import Reading, folded
+from rbf_torch.tables.cells import Frame, Reading, as_pandas, folded, is_frame
 from rbf_torch.tables.columns import (
     Classes,
     Encoding,
@@ -34,7 +34,7 @@ from rbf_torch.tables.columns import (
 )
 from rbf_torch.tables.read import Progress
 
-Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+Table: TypeAlias = Frame | str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -355,13 +355,15 @@ def fit_table(source: Table | None, target: str | int | None, options: FitOption
 def _checked(source: Table | None, options: FitOptions) -> pd.DataFrame | Path | None:
     """The table, once no path is found wrong."""
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if path is None and not isinstance(source, pd.DataFrame | None):
-        raise InputError(f"Pass a pandas DataFrame or the path of a table, not a {type(source).__name__}.")
+    if path is None and source is not None and not is_frame(source):
+        raise InputError(
+            f"Pass a pandas, polars or Arrow DataFrame, or the path of a table, not a {type(source).__name__}."
+        )
     other = Path(options.validation) if isinstance(options.validation, str | os.PathLike) else None
     paths.check_fit_outputs(options.output, options.report, paths.check_inputs(path) + paths.check_inputs(other))
     if options.output is not None:
         paths.warn_of_model_name(options.output)
-    return path or source
+    return as_pandas(source) if is_frame(source) else path
 
 
 def _search(

@@ -3,6 +3,7 @@
 from rbf_torch.tables.cells._categories import are_signs, counted, numbers_among, warn_of_merged
 from rbf_torch.tables.cells._dates import as_moments, holds_compact_dates, holds_dates
 from rbf_torch.tables.cells._durations import holds_durations
+from rbf_torch.tables.cells._libraries import Frame, as_pandas, is_frame
 from rbf_torch.tables.cells._names import (
     as_read,
     folded,
@@ -60,6 +61,7 @@ __all__ = [
     "NUMBER",
     "SURE_GAPS",
     "Conventions",
+    "Frame",
     "Notation",
     "Numbers",
     "Origin",
@@ -69,6 +71,7 @@ __all__ = [
     "as_days",
     "as_moments",
     "as_numbers",
+    "as_pandas",
     "as_read",
     "bad_cell",
     "category_key",
@@ -82,6 +85,7 @@ __all__ = [
     "holds_durations",
     "holds_numbers",
     "is_constant",
+    "is_frame",
     "is_gap",
     "is_number",
     "matched",

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from rbf_torch.errors import InputError, nearest, quoted
+from rbf_torch.tables.cells._libraries import Frame, as_pandas
 from rbf_torch.tables.cells._text import Origin
 
 
@@ -62,10 +63,9 @@ def numbered(n_columns: int) -> list[str]:
     return [str(number) for number in range(1, n_columns + 1)]
 
 
-def as_read(frame: pd.DataFrame) -> pd.DataFrame:
+def as_read(table: Frame) -> pd.DataFrame:
     """The frame as if read from a file: columns named by text, and an index that counts the rows."""
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"Columns are matched by name, so pass a pandas DataFrame, not a {type(frame).__name__}.")
+    frame = as_pandas(table)
     named = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
     if named.columns.has_duplicates:
         raise InputError(f"Several columns are named {named.columns[named.columns.duplicated()][0]!r}. Rename them.")

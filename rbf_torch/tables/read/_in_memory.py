@@ -28,4 +28,6 @@ class InMemory(Origin):
             yield part.set_axis(pd.RangeIndex(start, start + len(part), name=self))
 
     def place(self, row: int) -> str:
+        if isinstance(origin := self._frame.index.name, Origin):
+            return origin.place(int(self._frame.index[row]))
         return f"row {row + 1} of {self.name}"
