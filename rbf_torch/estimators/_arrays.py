@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from scipy import sparse
 from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
 
 from rbf_torch import checks, memory
 from rbf_torch.data import find_copies, sorted_labels
+from rbf_torch.errors import InputError
 
 _COPIES_IN_A_FIT = 6
-_SPARE_ROWS, _MOST_GROWTH = 2_000, 4  # bound the rows that large weights are spread over
 
 
 def dense(x: Any) -> np.ndarray:
@@ -58,13 +60,66 @@ def observations(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.
     A weight counts as so many rows. Copies become one row with their summed weight, and rows that are equal by
     chance stay apart.
     """
+    first, counts, totals = observed(x, y, weights)
+    counts = np.ceil(counts * min(1, room_to_spread(len(first)) / counts.sum())).astype(np.int64)
+    order = shuffled(counts)
+    return x[first[order]], y[first[order]], (totals / counts)[order]
+
+
+def observed(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, *, exact: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each distinct row, in sorted order: its first position, its number of observations, and its summed weight."""
     first, labels = sorted_labels(np.column_stack([x, y]))
-    x, y, totals = x[first], y[first], np.bincount(labels, weights)
     counts = np.bincount(labels, np.clip(weights, 1, 2**40)).astype(np.int64)
     if counts.max() > 1:
-        copies = find_copies(torch.tensor(x), torch.tensor(y).reshape(len(y), -1), counts=torch.tensor(counts))
+        rows = torch.tensor(x[first]), torch.tensor(y[first]).reshape(len(first), -1)
+        copies = find_copies(*rows, counts=torch.tensor(counts), exact=exact)
         counts = counts if copies is None else copies.observations.numpy().clip(1)
-        counts = np.ceil(counts * min(1, (_SPARE_ROWS + _MOST_GROWTH * len(x)) / counts.sum())).astype(np.int64)
-    # Shuffled, since of equally near neighbours the earlier wins, and sorted ones would have the least y.
-    order = np.random.default_rng(0).permutation(np.repeat(np.arange(len(x)), counts))
-    return x[order], y[order], (totals / counts)[order]
+    return first, counts, np.bincount(labels, weights)
+
+
+def room_to_spread(n_rows: int) -> int:
+    """The most rows that the weights of so many may be spread over."""
+    return 2_000 + 4 * n_rows
+
+
+def shuffled(counts: np.ndarray) -> np.ndarray:
+    """Each position so many times. Of equally near neighbours the earlier wins, and sorted ones have the least y."""
+    return np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
+
+
+def as_labels(y: Any, estimator: str) -> np.ndarray:
+    """A classifier's y, checked, as (N,)."""
+    y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+    if y.ndim == 2 and y.shape[1] > 1:
+        raise InputError(
+            f"y has {y.shape[1]} columns, and {estimator} takes one label for each row. "
+            f"For several, use sklearn.multioutput.MultiOutputClassifier({estimator}())."
+        )
+    y = column_or_1d(y, warn=True)
+    check_classification_targets(y)
+    return y
+
+
+def classes_among(y: np.ndarray) -> np.ndarray:
+    """Of the rows that have any weight."""
+    if len(classes := np.unique(y)) < 2:
+        raise InputError(f"y has one class of any weight, {classes[0]}. Add rows of another class.")
+    return classes
+
+
+def by_class(class_weight: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weights, times those of their rows' classes."""
+    if class_weight == "balanced":
+        totals = np.bincount(labels, weights)
+        return weights * totals.mean() / np.where(totals > 0, totals, 1.0)[labels]
+    if not isinstance(class_weight, dict | None):
+        raise InputError(f"class_weight must be a dict from labels to weights, or 'balanced', not {class_weight!r}.")
+    given, known = class_weight or {}, classes.tolist()
+    # A fold may lack a class, so a stranger is a mistake only if it may have been meant for another.
+    if (strangers := [label for label in given if label not in known]) and not all(label in given for label in known):
+        raise InputError(f"class_weight names {strangers[0]!r}, which is not in y. Name some of {known!r:.200}.")
+    for factor in given.values():
+        checks.require_below("Each class_weight", factor)
+    return weights * np.array([given.get(label, 1.0) for label in known])[labels]

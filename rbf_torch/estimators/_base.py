@@ -16,7 +16,9 @@ from torch import Tensor, nn
 from rbf_torch import checks, ops, recipe
 from rbf_torch.errors import InputError
 from rbf_torch.estimators._arrays import as_tensor_or_none, dense
+from rbf_torch.estimators._messages import naming_arguments, other_than_numbers
 from rbf_torch.nn import STRING_SIMILARITIES, Model
+from rbf_torch.tables import MultiTargetModel, TableModel
 from rbf_torch.task import Task
 
 
@@ -32,10 +34,12 @@ class TorchEstimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """Fitted modules are pickled on the CPU, so that a machine without their device can load them."""
         state, devices = dict(super().__getstate__()), dict[str, str]()
-        for name, module in state.items():
-            tensors = [*module.parameters(), *module.buffers()] if isinstance(module, nn.Module) else []
+        for name, value in state.items():
+            modules = models_in(value)
+            tensors = [*modules.parameters(), *modules.buffers()]
             if tensors and not tensors[0].is_cpu:
-                state[name], devices[name] = copy.deepcopy(module).cpu(), str(tensors[0].device)
+                state[name], devices[name] = copy.deepcopy(value), str(tensors[0].device)
+                models_in(state[name]).cpu()
         return state | {"_devices": devices} if devices else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -44,11 +48,19 @@ class TorchEstimator(BaseEstimator):
         for name, device in state.pop("_devices", {}).items():
             with suppress(InputError):
                 checks.require_device(device)
-                state[name].to(device)
+                models_in(state[name]).to(device)
         super().__setstate__(state)
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+
+def models_in(value: Any) -> nn.ModuleList:
+    """The modules that an attribute holds: itself, or the `Model` of each of a table's targets."""
+    if isinstance(value, MultiTargetModel):
+        return nn.ModuleList(model.model for model in value.models.values())
+    module = value.model if isinstance(value, TableModel) else value
+    return nn.ModuleList([module] if isinstance(module, nn.Module) else [])
 
 
 def part_of_model(name: str) -> Any:
@@ -60,6 +72,7 @@ class ModelEstimator(TorchEstimator):
     """Its parameters are the recipe's `Settings`."""
 
     _task_type: ClassVar[type[Task]]
+    _for_tables: ClassVar[str]  # the name of its like for raw columns
     model_: Model
     network_ = part_of_model("network")
     warp_ = part_of_model("warp")
@@ -108,6 +121,19 @@ class ModelEstimator(TorchEstimator):
             parts["task"] = self._task_type(parts["network"].head.out_features)
         self.model_ = Model(**parts)
 
+    def _validated(self, X: Any, *y: Any, **options: Any) -> Any:
+        """scikit-learn's `validate_data`, but for the advice where X is a raw table."""
+        try:
+            return validate_data(self, X, *y, accept_sparse="csr", dtype=np.float64, **options)
+        except (TypeError, ValueError):
+            if (found := other_than_numbers(X)) is None:
+                raise
+            raise InputError(
+                f"{type(self).__name__} takes only numbers, and X has {found}. "
+                f"Use rbf_torch.estimators.{self._for_tables}, which takes such columns as they are."
+            ) from None
+
+    @naming_arguments
     def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int | None) -> None:
         if self.similarity in STRING_SIMILARITIES:
             raise InputError(f"Estimators take numbers. For strings, use rbf.select(similarity={self.similarity!r}).")
@@ -138,7 +164,7 @@ class ModelEstimator(TorchEstimator):
 
     def _inputs(self, X: Any) -> Tensor:
         check_is_fitted(self)
-        return checks.as_tensor("X", dense(validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64)))
+        return checks.as_tensor("X", dense(self._validated(X, reset=False)))
 
     def _outputs(self, X: Any) -> Tensor:
         x = self._inputs(X)

@@ -6,13 +6,20 @@ import numpy as np
 import torch
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d, validate_data
 from torch import Tensor
 
 from rbf_torch import checks
 from rbf_torch.errors import InputError, warn
-from rbf_torch.estimators._arrays import as_tensor_or_none, as_weights, dense, observations, weighted_rows
+from rbf_torch.estimators._arrays import (
+    as_labels,
+    as_tensor_or_none,
+    as_weights,
+    by_class,
+    classes_among,
+    dense,
+    observations,
+    weighted_rows,
+)
 from rbf_torch.estimators._base import ModelEstimator, part_of_model
 from rbf_torch.estimators._one_vs_one import OneVsOne
 from rbf_torch.fitting import calibrate
@@ -36,7 +43,7 @@ class RBFRegressor(RegressorMixin, ModelEstimator):
     array([0.84])
     """
 
-    _task_type = Regression
+    _task_type, _for_tables = Regression, "TableRegressor"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -47,7 +54,7 @@ class RBFRegressor(RegressorMixin, ModelEstimator):
         """Fit y (N,) or (N, out). Outputs share the centres, and each counts on its own scale."""
         if self.method == "logistic":
             raise InputError("A logistic head predicts classes. Use RBFClassifier, or method='ridge'.")
-        x, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, multi_output=True, ensure_min_samples=2)
+        x, y = self._validated(X, y, multi_output=True, ensure_min_samples=2)
         y = checks.as_targets(np.asarray(dense(y), dtype=np.float64), x.shape[0]).numpy()
         x, y, weights = observations(*weighted_rows(sample_weight, dense(x), y))
         if len(x) < 2:
@@ -107,7 +114,7 @@ class RBFClassifier(ClassifierMixin, ModelEstimator):
     ['in', 'out']
     """
 
-    _task_type = Classification
+    _task_type, _for_tables = Classification, "TableClassifier"
     calibration_ = part_of_model("calibration")
     class_weight: dict[Any, float] | str | None = None  # for pickles from before there was such an argument
 
@@ -158,20 +165,11 @@ class RBFClassifier(ClassifierMixin, ModelEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit labels y (N,). A class whose `sample_weight` is all 0 is left out of `classes_`."""
-        x, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, multi_output=True, ensure_min_samples=2)
-        if y.ndim == 2 and y.shape[1] > 1:
-            raise InputError(
-                f"y has {y.shape[1]} columns, and RBFClassifier takes one label for each row. "
-                "For several, use sklearn.multioutput.MultiOutputClassifier(RBFClassifier())."
-            )
-        y = column_or_1d(y, warn=True)
-        check_classification_targets(y)
-        x, y, weights = weighted_rows(sample_weight, dense(x), y)
-        classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise InputError(f"y has one class of any weight, {classes[0]}. Add rows of another class.")
-        x, labels, weights = observations(x, labels, weights)
-        self._fit(x, labels, self._by_class(classes, labels, weights), len(classes))
+        x, y = self._validated(X, y, multi_output=True, ensure_min_samples=2)
+        x, y, weights = weighted_rows(sample_weight, dense(x), as_labels(y, "RBFClassifier"))
+        classes = classes_among(y)
+        x, labels, weights = observations(x, np.searchsorted(classes, y), weights)
+        self._fit(x, labels, by_class(self.class_weight, classes, labels, weights), len(classes))
         self.classes_ = classes
         return self
 
@@ -228,23 +226,6 @@ class RBFClassifier(ClassifierMixin, ModelEstimator):
             raise InputError(f"y holds {stranger}, which is not one of the model's classes. Fit it anew.")
         checks.as_targets(matches, n_rows)
         labels = matches.argmax(1)
-        return torch.from_numpy(labels), self._by_class(self.classes_, labels, as_weights(sample_weight, n_rows))
-
-    def _by_class(self, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The weights, times those of their rows' classes."""
-        if self.class_weight == "balanced":
-            totals = np.bincount(labels, weights)
-            return weights * totals.mean() / np.where(totals > 0, totals, 1.0)[labels]
-        if not isinstance(self.class_weight, dict | None):
-            raise InputError(
-                f"class_weight must be a dict from labels to weights, or 'balanced', not {self.class_weight!r}."
-            )
-        given, known = self.class_weight or {}, classes.tolist()
-        # A fold may lack a class, so a stranger is a mistake only if it may have been meant for another.
-        if (strangers := [label for label in given if label not in known]) and not all(
-            label in given for label in known
-        ):
-            raise InputError(f"class_weight names {strangers[0]!r}, which is not in y. Name some of {known!r:.200}.")
-        for factor in given.values():
-            checks.require_below("Each class_weight", factor)
-        return weights * np.array([given.get(label, 1.0) for label in known])[labels]
+        return torch.from_numpy(labels), by_class(
+            self.class_weight, self.classes_, labels, as_weights(sample_weight, n_rows)
+        )

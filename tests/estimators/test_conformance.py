@@ -17,7 +17,7 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from rbf_torch import InputError, RBFWarning
-from rbf_torch.estimators import RBFClassifier, RBFFeatures, RBFRegressor, from_svm
+from rbf_torch.estimators import RBFClassifier, RBFFeatures, RBFRegressor, TableClassifier, TableRegressor, from_svm
 
 X, Y = load_iris(return_X_y=True)
 QUICK = {"n_centers": 8, "gamma": 0.2, "random_state": 0}
@@ -25,6 +25,12 @@ QUICK = {"n_centers": 8, "gamma": 0.2, "random_state": 0}
 
 @parametrize_with_checks([RBFClassifier(), RBFRegressor(), RBFFeatures()])
 def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+# The blend would take a minute. Its own ways are in test_tables.py.
+@parametrize_with_checks([TableClassifier(method="ridge"), TableRegressor(method="ridge")])
+def test_scikit_learns_checks_of_the_table_estimators(estimator, check):
     check(estimator)
 
 
@@ -104,6 +110,9 @@ def test_log_probabilities_stay_finite_far_from_the_rows():
         (RBFRegressor(), (X, Y, Y - 1), "negative"),
         (RBFRegressor(), (X, Y, np.eye(150)[0]), "one distinct row"),
         (RBFRegressor(method="logistic"), (X, Y), "Use RBFClassifier"),
+        (RBFRegressor(effort="fast"), (X, Y), "or use method='blend'.$"),
+        (RBFClassifier(method="full", gamma=1), (X, Y), "or use method='ridge'.$"),
+        (RBFRegressor(), (np.where(X > 7, np.nan, X), Y), r"gaps \(NaN\) in 'x0'. Use .*TableRegressor"),
         (RBFRegressor(device="nowhere"), (X, Y), "not available"),
         (RBFFeatures(0), (X,), "number of centres"),
         (RBFFeatures(), (sparse.csr_array((10**5, 10**8)),), "TruncatedSVD"),
