@@ -13,9 +13,11 @@ import pandas as pd
 from rbf_torch.errors import InputError, collected_warnings, quoted, warn
 from rbf_torch.tables.cells import as_pandas, is_frame
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
-_WORD = r"""('[^']*'(?:"'"'[^']*')*|"[^"]*"|[^\s,]*[^\s,.])"""  # quoted or bare, without the sentence's own marks
+_NAME = r"""([\w.=-]+|'.*'|".*")"""  # bare, or as `repr` quotes it
+_MARK = r"""([\w@%+=:,./-]+?|'[^']*'(?:"'"'[^']*')*)"""  # as `shlex.quote` leaves it
 _REWORDINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r", or compare strings with --similarity edit", ""),
     (r"Leave the flag out", "Leave it out"),
@@ -26,8 +28,8 @@ _REWORDINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r" --centers all", ", n_centers='all'"),
     (r"--max-rows (\d+)", r"max_rows=\1"),
     (r"--(method|metric|loss|date-order|decimal) (?!is )(\w+|[.,])", lambda m: f"{_argument(m[1])}={m[2]!r}"),
-    (rf"(?<=use )--(groups|time) {_WORD}", lambda m: f"{m[1]}={_unquoted(m[2])!r}"),
-    (rf"--missing[ =](?!or ){_WORD}", lambda m: f"missing={shlex.split(m[1])!r}"),
+    (rf"(?<=use )--(groups|time) {_NAME}(?=\.$)", lambda m: f"{m[1]}={_unquoted(m[2])!r}"),
+    (rf"--missing[ =]{_MARK}(?=, or | for |\.$)", lambda m: f"missing={shlex.split(m[1])!r}"),
     (r"""--type ['"]?(.+?)=(number|date|text|exact)\b['"]?""", lambda m: f"type={{{m[1]!r}: {m[2]!r}}}"),
     (r"(?<!\S)--([a-z][a-z-]+)", lambda m: f"{_argument(m[1])}="),
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from rbf_torch.estimators._base import TorchEstimator, isolated, models_in
 from rbf_torch.estimators._frames import RowsOfX, as_frame, free_name, group_numbers, rows_to_fit
 from rbf_torch.estimators._importances import Importances
 from rbf_torch.estimators._messages import naming_arguments
+from rbf_torch.nn import Model
 from rbf_torch.tables import FitCallback, FitOptions, PreparedTable, TableModel
 from rbf_torch.tables.cells import as_read, category_key
 
@@ -57,7 +58,7 @@ class TableEstimator(TorchEstimator):
         """Each column's share of the change in the predictions when one column at a time is shuffled."""
         check_is_fitted(self)
         targets = zip(self._importances, models_in(self.model_), strict=True)
-        shares = [importances.shares(model) for importances, model in targets]
+        shares = [importances.shares(cast(Model, model)) for importances, model in targets]
         return np.mean([[of_target.get(name, 0.0) for name in self._columns] for of_target in shares], 0)
 
     def _training_table(self, X: Any, y: Any) -> pd.DataFrame:
