@@ -32,7 +32,7 @@ _SCORED = {"network": "RBF network", "linear": "linear baseline", "constant": "c
 
 def fit(options: Namespace) -> None:
     flags = _flags(options, "json")
-    with _as_one_of_the_ranks(options.distributed), contextlib.closing(_Display()) as display:
+    with _as_one_of_the_ranks(options.distributed), contextlib.closing(_Display(options.report is not None)) as display:
         try:
             model = TableModel.fit(options.table, options.target, callback=display, **flags)
         except FitInterrupted as stop:
@@ -85,7 +85,8 @@ def _flags(options: Namespace, *without: str) -> dict[str, Any]:
 class _Display(FitCallback):
     """A bar for the stage in hand, and a line for each thing that the fit has found."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_report: bool = False) -> None:
+        self._has_report = has_report
         self._progress, self._started = Progress(), time.perf_counter()
         self.search_limit, self.dropped_copies = 0, False
 
@@ -124,6 +125,8 @@ class _Display(FitCallback):
             note(f"{fit.copies.dropped:,} row(s) are copies of others, so each such row was fitted and scored once.")
         if fit.copies and fit.copies.grouped:
             note(f"{fit.copies.grouped:,} row(s) repeat another's inputs, so they were held out or fitted with it.")
+        if self._has_report:
+            note("Making the report, which takes longer than the fit, as it shuffles each column at unseen rows.")
 
     def close(self) -> None:
         self._progress.close()

@@ -309,6 +309,9 @@ def fit_targets(source: Table | None, target: Any, options: FitOptions, callback
     ):
         paths.check_inputs(Path(source))
         raise InputError("Each target reads the table anew, which a pipe does not allow. Save it as a file.")
+    # A stream of Arrow batches can be read only once.
+    source, validation = (as_pandas(table) if is_frame(table) else table for table in (source, options.validation))
+    options = dataclasses.replace(options, validation=validation)
     for name in names:
         others, limit = [other for other in names if other != name], options.time_limit
         own = dataclasses.replace(options, drop=[*options.drop, *others], time_limit=limit and limit / len(names))

@@ -85,6 +85,8 @@ def _why_identifier(name: str, values: np.ndarray, share: float) -> str | None:
     is_dense = len(values) >= _FEWEST_ROWS_TO_SEE_A_COUNTER and 0.75 < np.ptp(values) * share / len(values) < 2
     if not (is_unnamed or is_named or (is_dense and not _NAME_OF_TIME.search(name))) or (values % 1).any():
         return None
+    if not (is_unnamed or is_named) and share == 1 and np.diff(np.sort(values)).min() > 1:
+        return None  # steps of 2 were laid out, and count nothing
     if is_unnamed and (np.diff(values) == 1).mean() > 0.5:  # they start again where tables were joined
         return "row numbers"
     if len(pd.unique(values)) < len(values) * (0.9 if is_named else 1):

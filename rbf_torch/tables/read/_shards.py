@@ -16,6 +16,7 @@ from rbf_torch.tables.cells import (
     Reading,
     Summaries,
     folded,
+    is_frame,
     matched,
     numbered,
     required,
@@ -47,7 +48,7 @@ class Shards(Origin):
         group: distributed.Group = None,
         remembered: Conventions | None = None,
     ) -> None:
-        self._frame = InMemory(path, header=names is not None) if isinstance(path, pd.DataFrame) else None
+        self._frame = InMemory(path, header=names is not None) if is_frame(path) else None
         self.name, self._group = self._frame.name if self._frame else shown_name(path), group
         self._partitions: dict[Path, Partition] = {Path(): {}} if self._frame else table_files(path)
         self._paths, self._names, self._reading, self._usual = list(self._partitions), names, reading, remembered
