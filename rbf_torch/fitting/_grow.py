@@ -1,11 +1,10 @@
 """Networks with more or fewer centres, chosen by what each does for the error."""
 
-import copy
 import math
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rbf_torch import checks, ops
 from rbf_torch.data import Rows, distinct_rows
@@ -13,8 +12,8 @@ from rbf_torch.errors import InputError, warn
 from rbf_torch.fitting._inputs import checked_source
 from rbf_torch.fitting._layers import activations
 from rbf_torch.fitting._ridge import fit_ridge
-from rbf_torch.nn import RBFLayer, RBFNetwork
-from rbf_torch.solvers import Alpha, Subsets, given_alphas, require_memory
+from rbf_torch.nn import RBFLayer, RBFNetwork, widest_gamma
+from rbf_torch.solvers import Alpha, Subsets, given_alphas, quick_centers, require_memory
 
 _FEWEST_CANDIDATES, _CANDIDATES_FOR_A_CENTER = 2_048, 4
 _MOST_CENTERS_FOR_A_GOAL = 1_024
@@ -30,6 +29,7 @@ def grow(
     n_centers: int | None = None,
     *,
     goal: float | None = None,
+    gamma: float | str | None = None,
     alpha: Alpha = "auto",
     sample_weight: Tensor | None = None,
     n_candidates: int | None = None,
@@ -37,14 +37,15 @@ def grow(
 ) -> RBFNetwork:
     """A new, fitted network, with the given one's centres and then the rows of x that lower the error most.
 
-    This is orthogonal least squares: each step takes the best candidate, allowing for a new fit of all β. A new
-    centre gets the widths of the nearest old one, so set those for the size that you are growing to.
+    This is orthogonal least squares: each step takes the best candidate, allowing for a new fit of all β. Unless
+    `gamma` is given, a new centre gets the widths of the nearest old one.
 
     Args:
         network: It is left as it is. Its layer is an `RBFLayer` without `normalize`.
         x, y, sample_weight: Rows (N, d), and their targets and weights, as in `fit_ridge`.
         n_centers: The size to reach, old centres included. With a goal it is a limit, of 1,024 by default.
         goal: Stop once the mean squared error on these rows is no more than this.
+        gamma: One width for all centres, old and new. "spacing" is that which suits `n_centers` of them.
         alpha: λ, as in `fit_ridge`. With a goal, the least one is used, since a larger would miss the goal.
         n_candidates: How many distinct rows to choose from. By default 2,048, or four for each centre.
         generator: The source of randomness, if there are more rows than that.
@@ -72,8 +73,10 @@ def grow(
     candidates = rows.x[distinct_rows(rows.x, n_candidates, order).sort().values].to(layer.dtype).to(layer.device)
     r2, nearest = (part[:, 0] for part in ops.nearest_rows(candidates, layer.mu, 1))
     candidates, nearest = candidates[r2 > 0], nearest[r2 > 0]
-    pool = _like(layer, torch.cat([torch.arange(n_given, device=layer.device), nearest]))
+    pool = layer.subset(torch.cat([torch.arange(n_given, device=layer.device), nearest]))
     pool.mu[n_given:] = candidates
+    if gamma is not None:
+        pool.log_gamma.fill_(math.log(_width(gamma, pool, n_centers, generator)))
 
     subsets, taken, error = _subsets(network, pool, rows), list[int](), math.inf
     least = _least_alpha(subsets, alpha, layer.dtype)
@@ -82,13 +85,14 @@ def grow(
         if goal is not None and error <= goal and len(taken) >= n_given:
             break
     if goal is not None and error > goal:
+        fix = "Allow more n_centers" if len(taken) < pool.n_centers and len(taken) == n_wanted else "Use float64"
         warn(
             f"The mean squared error is {error:.3g} with {len(taken):,} centres, above the goal of {goal:.3g}. "
-            "Allow more n_centers, or try another gamma."
+            f"{fix}, or try a larger gamma."
         )
     elif goal is None and len(taken) < n_wanted:
-        warn(f"No row adds anything to the first {len(taken):,} centres. Use more rows, or a larger gamma.")
-    return _fitted(network, _like(pool, torch.tensor(taken)), rows, alpha if goal is None else least)
+        warn(f"No row adds anything to the first {len(taken):,} centres. Use more candidates, or a larger gamma.")
+    return _fitted(network, pool.subset(torch.tensor(taken)), rows, alpha if goal is None else least)
 
 
 @torch.no_grad()
@@ -117,7 +121,7 @@ def prune(
         raise InputError(f"The network has only {layer.n_centers:,} centres, fewer than {n_centers:,}. Use grow.")
     subsets = _subsets(network, layer, rows)
     least = max(_least_alpha(subsets, alpha, layer.dtype), _least_alpha(subsets, "auto", torch.float64))
-    return _fitted(network, _like(layer, subsets.backwards(least, n_centers)), rows, alpha)
+    return _fitted(network, layer.subset(subsets.backwards(least, n_centers)), rows, alpha)
 
 
 def _checked_rows(name: str, network: RBFNetwork, x: Tensor, y: Tensor, weights: Tensor | None, alpha: Alpha) -> Rows:
@@ -131,6 +135,16 @@ def _checked_rows(name: str, network: RBFNetwork, x: Tensor, y: Tensor, weights:
         return rows
     checks.require_some_weight(rows.weights.sum())
     return replace(rows, weights=rows.weights.to(rows.x.device))[rows.weights.to(rows.x.device) > 0]
+
+
+def _width(gamma: float | str, pool: RBFLayer, n_centers: int | None, generator: torch.Generator | None) -> float:
+    if not isinstance(gamma, str):
+        checks.require_gamma(gamma)
+        return checks.as_number("gamma", gamma)
+    if gamma != "spacing" or n_centers is None:
+        raise InputError("gamma must be a number, or 'spacing' together with n_centers.")
+    mu = pool.mu[distinct_rows(pool.mu, pool.n_centers)]
+    return widest_gamma(quick_centers(mu, min(n_centers, len(mu)), generator=generator), mu, pool.projection)
 
 
 def _subsets(network: RBFNetwork, layer: RBFLayer, rows: Rows) -> Subsets:
@@ -147,16 +161,6 @@ def _least_alpha(subsets: Subsets, alpha: Alpha, dtype: torch.dtype) -> float:
     return max(subsets.z_squares, 1e-100) * (
         _LEAST_ALPHA_IN_FLOAT64 if dtype == torch.float64 else _LEAST_ALPHA_IN_FLOAT32
     )
-
-
-def _like(layer: RBFLayer, units: Tensor) -> RBFLayer:
-    """A copy of the layer whose units are copies of those with these numbers."""
-    new, units = copy.deepcopy(layer), units.to(layer.device)
-    new.n_centers = len(units)
-    for name in ("mu", "log_gamma", "axes") if layer.widths not in ("shared", "feature") else ("mu",):
-        if (old := getattr(layer, name)) is not None:
-            setattr(new, name, nn.Parameter(old[units], old.requires_grad))
-    return new
 
 
 def _fitted(like: RBFNetwork, layer: RBFLayer, rows: Rows, alpha: Alpha) -> RBFNetwork:

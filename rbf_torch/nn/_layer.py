@@ -1,5 +1,6 @@
 """The layer of radial units."""
 
+import copy
 import math
 import numbers
 from collections.abc import Callable, Iterable
@@ -58,6 +59,8 @@ class RBFLayer(nn.Module):
     >>> layer(torch.tensor([1.0, -1.0])).detach()
     tensor([0.1353])
     """
+
+    _version = 2
 
     def __init__(
         self,
@@ -142,7 +145,8 @@ class RBFLayer(nn.Module):
             metric = ops.matmul(scaled.mT, scaled) + (metric if axes.shape[1] < axes.shape[2] else 0)
         if self.projection is None:
             return metric
-        return ops.matmul(ops.matmul((projection := self.projection.to(metric)).mT, metric), projection)
+        projection = self.projection.to(metric)
+        return ops.matmul(ops.matmul(projection.mT, metric), projection)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -226,18 +230,45 @@ class RBFLayer(nn.Module):
             x, self.mu.to(dtype), self.gamma, projection, weight.to(dtype), normalize=self.normalize
         )
 
+    def subset(self, units: Tensor) -> Self:
+        """A copy whose units are those with these numbers (K,), which may repeat."""
+        new, units = copy.deepcopy(self), units.to(self.device)
+        new.n_centers, is_by_center = len(units), _WIDTHS[self.widths][0]
+        for name in ("mu", "log_gamma", "axes") if is_by_center else ("mu",):
+            if (old := getattr(self, name)) is not None:
+                setattr(new, name, nn.Parameter(old.detach()[units], old.requires_grad))
+        if is_by_center and self._given_log_gamma is not None:
+            new._given_log_gamma = self._given_log_gamma[units.cpu()]
+        return new
+
     def require_width(self, x: Any) -> None:
         """Refuse what `forward` cannot take."""
         checked_input(self, x)
 
     def extra_repr(self) -> str:
-        projection = self.projection is not None and (self._n_dimensions == self.in_features or self._n_dimensions)
-        return (
-            f"in_features={self.in_features}, n_centers={self.n_centers}, widths={self.widths!r}, "
-            f"basis={getattr(self.basis, '__name__', self.basis)!r}, normalize={self.normalize}, "
-            f"projection={projection}"
-            f"{f', rank={self.rank}' * (self.rank is not None)}{f', dim={self.dim}' * (self.dim != -1)}"
-        )
+        size = 0 if self.projection is None else len(self.projection)
+        options = [
+            f"in_features={self.in_features}, n_centers={self.n_centers}, widths={self.widths!r}",
+            f"basis={getattr(self.basis, '__name__', self.basis)!r}, normalize={self.normalize}",
+            f"projection={bool(size) if size in (0, self.in_features) else size}",
+        ]
+        if self.rank is not None:
+            options.append(f"rank={self.rank}")
+        if self.dim != -1:
+            options.append(f"dim={self.dim}")
+        return ", ".join(options)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, metadata: dict, *others: Any) -> None:
+        """In version 1, any number as `projection` meant True. Such weights still load, and bring their shapes."""
+        stored = state.get(f"{prefix}projection")
+        is_square = stored is not None and stored.shape == (self.in_features,) * 2
+        if is_square and metadata.get("version") == 1 and self._n_dimensions != self.in_features:
+            for name, parameter in (("projection", self.projection), ("log_gamma", self.log_gamma)):
+                assert parameter is not None
+                parameter.data = parameter.new_empty(state[prefix + name].shape)
+            if self._given_log_gamma is not None:
+                self._given_log_gamma = self._given_log_gamma[:, :1]
+        super()._load_from_state_dict(state, prefix, metadata, *others)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Earlier releases pickled less."""
@@ -321,11 +352,11 @@ class RBFLayer(nn.Module):
         return distributed.from_first_rank(start, group)
 
     def _set(self, start: Start, log_gamma: Tensor | None) -> Self:
-        if (gamma := start.gamma) is not None:
-            is_by_center = len(self.log_gamma) > 1
-            log_gamma = self._as_log_gamma(
-                gamma if isinstance(gamma, float) else gamma[:, None] if is_by_center else shared_gamma(gamma)
-            )
+        gamma = start.gamma
+        if isinstance(gamma, Tensor):
+            gamma = gamma[:, None] if len(self.log_gamma) > 1 else shared_gamma(gamma)
+        if gamma is not None:
+            log_gamma = self._as_log_gamma(gamma)
         values = start.mu, log_gamma, start.projection, start.axes
         for parameter, value in zip((self.mu, self.log_gamma, self.projection, self.axes), values, strict=True):
             if parameter is not None and value is not None:

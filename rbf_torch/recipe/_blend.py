@@ -24,7 +24,7 @@ from rbf_torch.recipe._settings import Settings
 
 _SHARES_OF_TIME_LEFT = {"full": 0.2, "members": 0.45, "grown": 0.7}  # in a blend, where others come after
 _ROWS_FOR_TRAINING_LOSS = 1_024
-_PERIODS = 8
+_PERIODS, _FOLDS_OF_CONSTANT = 8, 5
 _MANY_COPIES = 0.05  # of the rows. Then new rows may be copies too
 
 
@@ -98,12 +98,19 @@ class Blending:
             self.on_step(plan, done)
             return done
 
-        return problem.shifted(plan.fit_part(problem, pace))
+        if plan.stops_early or not problem.n_apart:
+            return problem.shifted(plan.fit_part(problem, pace))
+        # Such a part fits its scale and shift to its own held-out outputs, which must not be those that score it.
+        part = problem.training.shifted(plan.fit_part(problem.training, pace))
+        with torch.no_grad():
+            outputs = part.units.weighted_sum(problem.columns, problem.cells[: problem.n_apart], part.beta)
+        return replace(part, held_out=outputs + part.bias, n_unseen=problem.n_apart)
 
     @torch.no_grad()
     def _trial(self, plan: PartPlan, part: Part) -> Trial:
         problem, validation = self.problem, self._outputs(part.held_out)
-        start = problem.n_apart or len(part.held_out) % problem.n_scored  # after any rows that were never fitted
+        is_from_folds = not problem.n_apart and len(part.held_out) == problem.n_scored
+        start = 0 if is_from_folds else len(part.held_out)  # after any rows that were never fitted
         trained = part.units.weighted_sum(problem.columns, problem.cells[start:][:_ROWS_FOR_TRAINING_LOSS], part.beta)
         losses = float(problem.loss(part.held_out)), float(problem.loss(trained + part.bias, start))
         model = Model(joined(problem, [(part, 1.0)], self.task.out_features), self.task)
@@ -115,7 +122,9 @@ class Blending:
         candidates = parts if self.method == "blend" else parts[-1:]
         blended = blend(problem, [part for part in candidates if math.isfinite(part.beta.sum())])
         outputs, weighted = self._outputs(blended.held_out), blended.weighted
-        baselines = {"linear": parts[0].held_out[: len(outputs)], "constant": problem.constant.repeat(len(outputs), 1)}
+        folds = problem.folds(_FOLDS_OF_CONSTANT)
+        constant = ops.matmul(folds.shares[:, : len(outputs)].mT, folds.constants)
+        baselines = {"linear": parts[0].held_out[: len(outputs)], "constant": constant}
         baselines = {name: self._outputs(values).values for name, values in baselines.items()}
         if refits:
             problem, weights = self._problem(self.rows, None)[0], {id(part): weight for part, weight in weighted}

@@ -84,6 +84,7 @@ def fit(
     task, rows = task or usual_task, settings.observations(given)
     apart = None if validation is None else _validation_rows(validation, rows, usual_task)
     scheme = Scheme(task, time is not None and apart is None, apart)
+    rows = scheme.checked(rows)
     copies = Copies.of(given, rows)
     may_be_ridge = settings.method == "auto" and task.is_squared
     fewest = _FEWEST_ROWS_TO_BLEND if may_be_ridge else _FEWEST_ROWS_TO_HOLD_OUT
@@ -231,6 +232,9 @@ class _ModelSelection:
         if self.task.n_classes and are_few and job.fits_directly() and self.scheme.is_plain(self.rows):
             outputs = left_out_outputs(network, self.training.merged(), plan.alpha, plan.family.penalty)
             left_out = self.training.one_of_each().with_outputs(outputs)
+        elif self.task.n_classes and are_few and not self.scheme.is_plain(self.rows):
+            folds = self.scheme.folds(self.training, self.generator)
+            left_out = Search(folds, self.task, self.generator, self.on_step).run(plan).validation
         plan = replace(plan, start=None if plan.family.similarity else network.layer.mu.detach())
         return self._result(plan, self._fit(plan, self.rows), Model(network, self.task), left_out)
 

@@ -43,6 +43,7 @@ class PartPlan(Plan):
     """One kind of unit, with all its settings."""
 
     gamma = None
+    stops_early = False  # by the rows that are held out
 
     @abstractmethod
     def fit_part(self, problem: Problem, pace: Pace) -> Part: ...
@@ -90,6 +91,7 @@ class Full(PartPlan):
 @dataclass(frozen=True)
 class Members(PartPlan):
     method, style = "members", "small networks"
+    stops_early = True
     n_members: int
     n_centers: int
     steps: int
@@ -103,6 +105,7 @@ class Members(PartPlan):
 @dataclass(frozen=True)
 class Grown(PartPlan):
     method, style = "grown", "few columns each"
+    stops_early = True
     n_folds: int
     rounds: int
     learning_rate: float
@@ -116,7 +119,7 @@ class Grown(PartPlan):
 class Large(PartPlan):
     """One network, trained for long on all rows but the first few."""
 
-    method = "large"
+    method, stops_early = "large", True
     n_centers: int
     steps: int
     is_stiff: bool  # with weight decay, and a warp of the columns
@@ -267,9 +270,11 @@ class PartPlanner:
     def _may_be_smooth(self) -> bool:
         """Values with little noise, or too few rows to tell. A longer table gets the large network."""
         problem, task = self.problem, self.problem.task
-        can_leave_one_out = problem.blocks is None and not problem.n_apart and task.is_squared and not task.n_classes
-        is_small = len(problem) < _FEWEST_ROWS_FOR_A_LARGE_NETWORK and self._n_columns <= _MOST_COLUMNS_TO_BE_SMOOTH
-        return can_leave_one_out and is_small and (self._noise < _LITTLE_NOISE or len(problem) < _TINY_TABLE)
+        can_leave_one_out = problem.blocks is None and task.is_squared and not task.n_classes
+        is_small = (
+            len(problem.training) < _FEWEST_ROWS_FOR_A_LARGE_NETWORK and self._n_columns <= _MOST_COLUMNS_TO_BE_SMOOTH
+        )
+        return can_leave_one_out and is_small and (self._noise < _LITTLE_NOISE or len(problem.training) < _TINY_TABLE)
 
     @property
     def _noise(self) -> float:

@@ -1,18 +1,19 @@
 """Which rows may vouch for a model: any, those of other groups, later ones, or a set that is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from rbf_torch import checks, ops
 from rbf_torch.data import Rows
-from rbf_torch.errors import InputError
+from rbf_torch.errors import InputError, warn
 from rbf_torch.task import Task
 
 Fold = tuple[Rows, Rows]  # training and validation rows
 
 _FOLDS = 4
+_FEWEST_ROWS_ON_A_SIDE, _FEW_GROUPS = 10, 5
 _FEWEST_VALIDATION_ROWS, _MOST_VALIDATION_ROWS = 1_000, 20_000
 
 
@@ -27,6 +28,26 @@ class Scheme:
     def is_plain(self, rows: Rows) -> bool:
         """Whether any row may vouch for any other, as leave-one-out assumes."""
         return self.given is None and rows.blocks is None
+
+    def checked(self, rows: Rows) -> Rows:
+        """The rows, with copies in one block. Blocks that leave too little to fit or to score are refused."""
+        if rows.blocks is None:
+            return rows
+        earliest = rows.blocks.cpu().new_zeros(rows.n_groups)
+        numbers = rows.group_numbers.cpu()
+        earliest.scatter_reduce_(0, numbers, rows.blocks.cpu(), "amin", include_self=False)
+        rows = replace(rows, blocks=(blocks := earliest[numbers]).to(rows.x.device))
+        if self.given is not None:
+            return rows
+        sizes, unit = blocks.unique(return_counts=True)[1], "time" if self.is_timed else "group"
+        if len(rows) - sizes.max() < min(_FEWEST_ROWS_ON_A_SIDE, len(rows) / 4):
+            raise InputError(
+                f"{sizes.max():,} of the {len(rows):,} rows that count have the same {unit}, which leaves too few to "
+                f"fit or to score. Use a finer column, or leave out --{'time' if self.is_timed else 'groups'}."
+            )
+        if len(sizes) < _FEW_GROUPS and not self.is_timed:
+            warn(f"With only {len(sizes)} groups, the score is a rough guide to new ones.")
+        return rows
 
     def split(self, rows: Rows, n_held_out: int, generator: torch.Generator) -> Fold:
         """Shuffled rows to fit, and about so many others."""
@@ -44,6 +65,11 @@ class Scheme:
         )
         n_blocks = 1 + int((sizes[order].cumsum(0)[:-1] - n_held_out).abs().argmin())
         is_held_out = torch.isin(blocks, order[:n_blocks])
+        if self.task.n_classes and len(rows.y[~is_held_out].argmax(1).unique()) < 2:
+            raise InputError(
+                f"Once {'the latest rows' if self.is_timed else 'some groups'} are held out, the others have a single "
+                "class. Add rows of the other classes there, or use --validation."
+            )
         return rows[~is_held_out], rows[is_held_out].one_of_each()
 
     def folds(self, rows: Rows, generator: torch.Generator) -> list[Fold]:
@@ -66,6 +92,11 @@ def blocks_of(groups: Tensor | None, time: Tensor | None, n_rows: int) -> Tensor
         return next(iter(labels.values()), None)
     starts = labels["time"].new_zeros(int(labels["groups"].max()) + 1)
     starts.scatter_reduce_(0, labels["groups"], labels["time"], "amin", include_self=False)
+    if starts.double().quantile(0.8) <= labels["time"].double().quantile(0.25):
+        warn(
+            "Most groups begin at about the same time, so the score is that of new groups, and not of later rows. "
+            "To score later rows of the same groups, leave out --groups."
+        )
     return starts.argsort(stable=True).argsort()[labels["groups"]]
 
 

@@ -67,6 +67,9 @@ def compare(
     from rbf_torch.reports._comparison import Comparison, result_row  # only now, as pandas and matplotlib are slow
 
     checks.require_count("seed", seed, 0)
+    checks.require_switch("standardize", standardize)
+    if not (progress is None or callable(progress)):
+        raise InputError("progress must be a function, such as print, which is called with each row of the results.")
     x, y, n_rows = _joined(x, y, test)
     settings = recipe.Settings(
         method="gradient",

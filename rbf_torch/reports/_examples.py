@@ -13,7 +13,7 @@ from rbf_torch.data import row_keys
 from rbf_torch.errors import InputError, warn
 from rbf_torch.tables import Classes, PreparedTable, Reading, TableModel
 from rbf_torch.tables.cells import Notation, Summaries, as_read, required
-from rbf_torch.tables.columns import conformed, encode, require_domain, weights_in
+from rbf_torch.tables.columns import conformed, encode, weights_in
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,6 @@ class Examples:
             warn(f"Skipped {(~is_known).sum():,} row(s) whose {target.name!r} is empty or unknown to the model.")
         frame, weights = frame[is_known], None
         cells = conformed(frame, [*model.features, target], notation)
-        if not isinstance(target, Classes):
-            require_domain(target.loss, cells[target.name])
         if weight is not None:
             names = [*required([str(weight)], frame.columns).values()]
             weights = weights_in(notation.converted(notation.blanked(frame[names]), names, [])[names[0]])

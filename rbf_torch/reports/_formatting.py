@@ -12,6 +12,8 @@ METRIC_NAMES = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R2",
+    "pinball_loss": "pinball loss",
+    "share_below": "share at or below",
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
     "f1": "F1",

@@ -172,6 +172,8 @@ def _plain(name: str, value: Any) -> Any:
             raise InputError(f"{name} must be the path of a file, not {value!r:.60}.")
         return Path(value)
     if name in ("groups", "time", "weight", "positive"):
+        if isinstance(value, str) and not value.strip():
+            raise InputError(f"--{name} is empty. Give it a name, or leave it out.")
         if not np.isscalar(value):
             raise InputError(
                 f"{name} is a name, not a {type(value).__name__}. Put the values in a column of the table."

@@ -76,7 +76,10 @@ class Goal:
         }
         if isinstance(target, Values):
             truth = target.restore(y[:, 0].numpy())
-            scores = {name: metrics.of_values(truth, target.decode(o.numpy()), weights) for name, o in outputs.items()}
+            scores = {
+                name: metrics.of_values(truth, target.decode(o.numpy()), weights, target.level)
+                for name, o in outputs.items()
+            }
         else:
             truth = y.argmax(1).numpy()
             own = None if weights is None else weights / self.factors[truth]

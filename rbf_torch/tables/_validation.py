@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rbf_torch.errors import InputError, warn
 from rbf_torch.tables.cells import Notation, Reading, Summaries, as_read, matched
-from rbf_torch.tables.columns import Classes, Encoding, conformed, encode, require_domain, weights_in
+from rbf_torch.tables.columns import Classes, Encoding, conformed, encode, weights_in
 
 
 def validation_rows(
@@ -29,11 +29,10 @@ def validation_rows(
         frame = frame[is_known]
     if len(frame) < 2:
         raise InputError(
-            f"The validation table has {len(frame)} row(s) with a known value in column {target.name!r}. Add rows."
+            f"The validation table has {len(frame)} row(s) with a known value in column {target.name!r}. "
+            "Add rows, and write them as in the training table."
         )
     rows = conformed(frame, [*encoding.features, target], notation)
-    if not isinstance(target, Classes):
-        require_domain(target.loss, rows[target.name])
     names = [*matched([weight] if weight else [], frame.columns).values()]
     weights = weights_in(notation.converted(notation.blanked(frame[names]), names, [])[names[0]]) if names else None
     return encode(encoding.features, rows), torch.tensor(target.encode(rows[target.name])), weights

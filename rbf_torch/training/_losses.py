@@ -111,6 +111,10 @@ def _loss_of(task: Task, given: Any) -> Loss | None:
     loss = resolved("loss", given, names)
     if inspect.isclass(getattr(loss, "func", loss)):
         loss = made("loss", loss)
+    if isinstance(loss, nn.NLLLoss | nn.BCELoss):
+        raise InputError(f"{type(loss).__name__} takes probabilities, and the outputs are logits. Use 'cross_entropy'.")
+    if isinstance(loss, nn.CrossEntropyLoss) and task.out_features == 1:
+        raise InputError(f"CrossEntropyLoss needs an output for each class. Use one of {', '.join(map(repr, names))}.")
     if not takes_outputs_and_y(loss):
         raise InputError(
             f"loss must be a name, such as {[*names][-1]!r}, or a function of (outputs, y), not {given!r}."

@@ -94,6 +94,7 @@ class RBFModule(LightningModule):
     _descent: loop.Descent | None = None
     _are_rows_counted = False  # by a trainer, for n_centers="all"
     _awaits_rate_finder = False
+    _layout: Mapping[str, Any] = {"members": 1, "rank": None}
 
     def __init__(
         self,
@@ -138,8 +139,9 @@ class RBFModule(LightningModule):
         self.save_hyperparameters(ignore=["backbone", *objects, *([] if given is None else ["centers"])])
         # A numpy number, as from a grid of settings, would stop a checkpoint from loading with weights_only.
         self.hparams.update({name: value.item() for name, value in self.hparams.items() if hasattr(value, "item")})
-        check_module_options(self.hparams, has_backbone=backbone is not None)
-        settings = Settings.among(self.hparams)
+        self._layout = {"members": int(members) if hasattr(members, "item") else members, "rank": rank}
+        check_module_options(self._options, has_backbone=backbone is not None)
+        settings = Settings.among(self._options)
 
         self._task = Task.named(task, out_features)
         self._choose(**choices)
@@ -153,6 +155,7 @@ class RBFModule(LightningModule):
             self.network.layer.initialize(given, centers=given)
         self.register_buffer("initialized", torch.tensor(0.0))  # a float, which weight averaging can take
         self.register_load_state_dict_pre_hook(_fit_stored_weights)
+        self.register_load_state_dict_post_hook(_name_square_projection)
         self._stored_data_states: dict[str, Any] = {}
 
     @classmethod
@@ -282,6 +285,12 @@ class RBFModule(LightningModule):
         super().__setstate__(state)
         if "_optimization" not in state:  # as earlier releases pickled it
             self._choose(None, None, "auto", None, None)
+            _name_square_projection(self)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        """hparams also hold a subclass's arguments, and older subclasses may mean something else by these two."""
+        return {**self.hparams, **self._layout}
 
     def _choose(self, loss: Any, optimizer: Any, scheduler: Any, metrics: Any, class_weight: Any) -> None:
         task = self._task
@@ -311,7 +320,7 @@ class RBFModule(LightningModule):
 
     def _new_descent(self) -> loop.Descent:
         model = Model(self.network, self._task, warp=self.warp)
-        return loop.Descent(model, Settings.among(self.hparams), self.backbone, self._new_criterion())
+        return loop.Descent(model, Settings.among(self._options), self.backbone, self._new_criterion())
 
     def _current_descent(self) -> loop.Descent:
         if self._descent is None:  # a subclass may have replaced the hook that makes it
@@ -359,7 +368,7 @@ class RBFModule(LightningModule):
             )
 
     def _resize(self, n_centers: int) -> None:
-        resize(self.network, Settings.among(self.hparams), n_centers)
+        resize(self.network, Settings.among(self._options), n_centers)
 
     def _score(self, batch: Any, name: str, metrics: MetricCollection, loader: int) -> None:
         if loader:
@@ -383,3 +392,10 @@ def _fit_stored_weights(module: RBFModule, state: dict[str, Tensor], prefix: str
         module.double()
     if module.hparams["n_centers"] == "all":
         module._resize(len(stored))
+
+
+def _name_square_projection(module: RBFModule, *_: Any) -> None:
+    """Weights from version 0.1.0 are square whatever number was given."""
+    layer = module.network.layer
+    if layer.projection is not None and len(layer.projection) == layer.in_features:
+        module.hparams["projection"] = True

@@ -48,6 +48,8 @@ class Optimization:
                 is_first_fit = schedule.last_epoch == trainer.global_step
                 n_steps = steps_after(trainer, n_batches) if is_first_fit else schedule.last_epoch + n_left
                 schedule.refit(n_steps, self._optimizer.renew_groups(schedule, descent, trainer))
+        if not any(hasattr(config.scheduler, "base_lrs") for config in trainer.lr_scheduler_configs):
+            self._optimizer.spread_tuned_rate(descent, trainer)
         descent.record.may_leap = any(isinstance(optimizer, optim.LBFGS) for optimizer in trainer.optimizers)
         if self._optimizer.has_own_rate:
             descent.record.fix = "Lower the learning rate of your optimiser"
@@ -110,6 +112,13 @@ class _OptimizerChoice:
             options[parameter] |= {"weight_decay": decay} if decay or sets_decay else {}
         return options
 
+    def spread_tuned_rate(self, descent: Descent, trainer: Trainer) -> None:
+        """Lightning's rate finder gives all groups one rate, and the backbone and the widths need their own."""
+        options = self._options(descent, trainer)
+        for group in trainer.optimizers[0].param_groups if trainer.global_step == 0 else ():
+            if group["lr"] == descent.settings.learning_rate:
+                group["lr"] = options.get(group["params"][0], {}).get("lr", group["lr"])
+
     def renew_groups(self, schedule: Schedule, descent: Descent, trainer: Trainer) -> list[float]:
         """Put the present settings in place of those that the groups were made or resumed with. Returns the peaks."""
         options, groups = self._options(descent, trainer), schedule.optimizer.param_groups
@@ -127,6 +136,8 @@ class _SchedulerChoice:
             self._when = {name: given[name] for name in _WHEN if name in given}
             given = {name: value for name, value in given.items() if name not in _WHEN}
         names = _SCHEDULES | {"plateau": ReduceLROnPlateau}
+        if isinstance(given, Mapping) and given.keys() == {"class_path"} and given["class_path"] in names:
+            given = given["class_path"]
         is_ours = isinstance(given, str) and given in names
         self._make = names[given] if is_ours else resolved("scheduler", given, ["auto", *names])
         if not (self._make is None or callable(self._make)):

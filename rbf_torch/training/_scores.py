@@ -70,7 +70,9 @@ def updated(
 def _metric(task: Task, given: Any) -> Metric | NotStored:
     metric = resolved("metrics", given)
     if inspect.isclass(getattr(metric, "func", metric)):
-        known = task.metric_arguments
+        known = dict(task.metric_arguments)
+        if known.get("task") == "multiclass" and "Accuracy" not in getattr(metric, "func", metric).__name__:
+            known["average"] = "macro"  # under the default, precision, recall and F1 are all the accuracy
         stated = getattr(metric, "keywords", {})
         metric = made("metric", metric, **{name: known[name] for name in known.keys() & parameters_of(metric)} | stated)
     if not isinstance(metric, Metric | NotStored):

@@ -82,6 +82,8 @@ def architecture_of(network: RBFNetwork) -> dict[str, Any]:
             "RBFModule trains one RBFLayer with a named basis, under a head with a bias. "
             "Train this network in a loop of your own, or fit a single one, with --centers N."
         )
+    if layer.dim != -1:
+        raise InputError("RBFModule takes rows with their features last. Build the layer without dim.")
     layout = {name: getattr(layer, name) for name in ("in_features", "widths", "rank", "basis", "normalize")}
     size = 0 if layer.projection is None else len(layer.projection)
     projection = size > 0 if size in (0, layer.in_features) else size

@@ -110,3 +110,12 @@ def test_class_numbers_are_fitted_as_one_hot_rows():
 def test_bad_arguments_name_the_fix(rows, function, options, arguments, message):
     with pytest.raises(rbf.InputError, match=message):
         function(network_at(rows[0][:4], **options), *rows[:2], **arguments)
+
+
+def test_spacing_gives_a_wide_seed_the_widths_of_the_final_size():
+    x = torch.linspace(-3, 3, 300)[:, None]
+    grown = rbf.grow(
+        network_at(x[:1], 1, gamma=0.3, widths="center"), x, (6 * x).sin(), 40, gamma="spacing", alpha=1e-4
+    )
+    assert (grown.predict(x) - (6 * x).sin()).square().mean() < 1e-3
+    assert grown.layer.initialize(x).gamma.shape == (40, 1)

@@ -81,6 +81,7 @@ def test_validation_rows_score_the_model_and_are_not_fitted(options, as_file, tm
     [
         (visits(100, 0), "--groups who"),
         (visits(100, 0).assign(who=np.arange(500) // 5).rename(columns={"who": "patient_id"}), "--groups patient_id"),
+        (visits(100, 0).assign(who=np.arange(500) // 5 * 7 % 100), "--groups who"),
         (sensor_log(), "--time day"),
         (sensor_log()[::-1].assign(day=np.arange(600)).rename(columns={"day": "Unix time"}), "--time 'Unix time'"),
     ],
@@ -100,6 +101,8 @@ def test_shuffled_dates_and_plain_categories_get_no_warning():
     [
         ({"who": "x"}, {"groups": "who"}, "'x' in every row.*leave --groups out"),
         ({"who": [None, *"ab" * 49, "c"]}, {"groups": "who"}, "row 1 .*Name each row's group"),
+        ({"who": ["x"] * 99 + ["z"]}, {"groups": "who"}, "99 of the 100 rows"),
+        ({}, {"groups": " "}, "is empty"),
         ({}, {"groups": "woh"}, "Did you mean 'who'"),
         ({}, {"groups": "y"}, "is the target"),
         ({}, {"groups": np.arange(100)}, "Put the values in a column"),
@@ -112,3 +115,33 @@ def test_shuffled_dates_and_plain_categories_get_no_warning():
 def test_bad_input_names_the_fix(change, options, message):
     with pytest.raises(InputError, match=message):
         TableModel.fit(visits(20, 0).assign(**change), "y", method="linear", **options)
+
+
+@pytest.mark.parametrize("loss", ["absolute", "poisson", "quantile:0.8"])
+def test_no_shift_is_fitted_to_the_latest_rows(loss):
+    log = sensor_log().assign(y=lambda rows: rows["y"] + 10)
+    model = TableModel.fit(log, "y", time="day", drop="day", loss=loss, effort="fast")
+    assert model.summary["scores"]["mae"] > 2
+
+
+def test_no_prior_is_fitted_to_the_latest_rows():
+    random = np.random.default_rng(0)
+    log = sensor_log().assign(y=(random.random(600) < 0.1) ^ (np.arange(600) >= 480))
+    assert TableModel.fit(log, "y", time="day", drop="day", effort="fast").summary["held_out"]["network"] < 0.25
+
+
+def test_no_part_knows_the_mean_of_a_held_out_group():
+    frame = sensor_log().drop(columns="day").assign(site=np.arange(600) % 2)
+    with pytest.warns(RBFWarning, match="only 2 groups"):
+        model = TableModel.fit(frame.assign(y=frame["a"] + 10 * frame["site"]), "y", groups="site", effort="fast")
+    assert [model.summary["held_out"][name] for name in ("network", "constant")] == pytest.approx([10, 10], abs=0.5)
+
+
+def test_weighted_copies_in_other_groups_do_not_vouch_for_each_other():
+    random = np.random.default_rng(0)
+    noise = pd.DataFrame(random.normal(size=(200, 4)), columns=[*"abcy"])
+    frame = pd.concat([noise, noise]).assign(who=np.arange(400) // 4, w=random.uniform(1, 2, 400))
+    assert (
+        TableModel.fit(frame, "y", groups="who", weight="w", loss="absolute", effort="fast").summary["scores"]["mae"]
+        > 0.7
+    )

@@ -70,3 +70,29 @@ def test_each_member_starts_with_centres_in_each_class(trainer, members):
 def test_a_bad_option_names_its_fix(options, message):
     with pytest.raises(rbf.InputError, match=message):
         RBFModule(3, 1, 8, **options)
+
+
+def test_weights_from_when_any_number_meant_a_square_projection_still_load():
+    old, x = RBFModule(4, 1, 8, projection=True), torch.randn(20, 4)
+    torch.nn.init.normal_(old.network.head.weight)
+    state, module = old.state_dict(), RBFModule(4, 1, 8, projection=16)
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        module.load_state_dict(state)
+    state._metadata["network.layer"]["version"] = 1
+    module.load_state_dict(state)
+    assert torch.equal(module(x), old(x))
+    assert module.hparams["projection"] is True
+
+
+def test_a_subclass_keeps_its_own_rank():
+    class OnOneRank(RBFModule):
+        def __init__(self, rank=0):
+            super().__init__(4, 1, 8)
+
+    assert OnOneRank().network.layer.axes is None
+
+
+def test_many_centres_in_the_plane_start_narrow():
+    x, module = torch.rand(4000, 2), RBFModule(2, 1, 400, widths="shared")
+    module.initialize(x, x[:, :1])
+    assert module.network.layer.gamma.item() == pytest.approx(0.5 * 400, rel=0.4)  # centres lie about 1 / 20 apart

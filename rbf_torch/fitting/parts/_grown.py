@@ -28,13 +28,13 @@ def fit_grown(
 
     It gives up if the held-out loss is above `hopeless` after a fifth of the rounds.
     """
-    n_scored, task, bias = problem.n_scored, problem.task, problem.constant
+    n_scored, task = problem.n_scored, problem.task
     problem = problem[: problem.n_apart + _MOST_ROWS]
     folds, device, n_checked = problem.folds(n_folds), problem.device, problem.n_apart or len(problem)
     weights = folds.weights[:, None]
     y, search = problem.y.mT.contiguous(), BumpSearch(problem, weights[:, 0])
     family = _Family(n_folds, len(problem), problem.generator, device)
-    outputs = bias[:, None].repeat(n_folds, 1, len(problem))
+    outputs = folds.constants[..., None].repeat(1, 1, len(problem))
     moved, steps = [0], [y.new_zeros(n_folds, 1, len(y))]  # the unit of each change of β, and those changes
 
     def held_out() -> Tensor:
@@ -67,7 +67,9 @@ def fit_grown(
     changes = torch.cat(steps[: best_round + 1], 1) / n_folds
     factors = family.factors()[:, moved[: changes.shape[1]]]
     units, beta, shift = _pruned(problem, search, factors.flatten(0, 1), changes.flatten(0, 1), best_outputs)
-    return Part(units, beta, bias + shift, best_outputs[:n_scored], is_mean_of_folds=not problem.n_apart)
+    return Part(
+        units, beta, folds.constants.mean(0) + shift, best_outputs[:n_scored], is_mean_of_folds=not problem.n_apart
+    )
 
 
 class _Family:

@@ -14,7 +14,7 @@ _MOST_ROWS, _FOLDS = 50_000, 5
 @torch.no_grad()
 def fit_linear(problem: Problem, kind: type[LinearUnits]) -> Part:
     rows, n_scored, device = problem[:_MOST_ROWS], problem.n_scored, problem.device
-    features, y, weights = kind.features(problem.columns, rows.cells), rows.centered, rows.folds(1).weights[0]
+    features, y, weights = kind.features(problem.columns, rows.cells), rows.centered, rows.weights
     # β lies in the span of the rows, so a wide table needs no matrix of its columns' size.
     span = torch.linalg.qr(features.mT).Q if features.shape[1] > len(features) else None
     z = features if span is None else ops.matmul(features, span)
@@ -31,7 +31,7 @@ def fit_linear(problem: Problem, kind: type[LinearUnits]) -> Part:
         folds = rows.folds(_FOLDS)
         pairs = zip(folds.weights, folds.shares[:, :n_scored, None, None], strict=True)
         left_out = torch.stack([fitted(seen)[1] * shares for seen, shares in pairs]).sum(0)
-    best = int(ops.matmul(rows.weights[:n_scored], (left_out - y[:n_scored, None]).square().sum(2)).argmin())
+    best = int(ops.matmul(weights[:n_scored], (left_out - y[:n_scored, None]).square().sum(2)).argmin())
     beta = path.solve(alphas[best, None])[0][:, 0].float().to(device)
     units = kind({"mean": ops.matmul(weights, features) / weights.sum()})
     return problem.from_least_squares(units, beta if span is None else ops.matmul(span, beta), left_out[:, best])

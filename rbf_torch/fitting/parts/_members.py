@@ -23,14 +23,15 @@ _TILE, _ROWS_AT_A_PEAK = 512, 8
 class _Members(nn.Module):
     """Each member with its own head."""
 
-    def __init__(self, units: MemberUnits, bias: Tensor) -> None:
+    def __init__(self, units: MemberUnits, biases: Tensor) -> None:
         super().__init__()
+        bias = biases[0]
         n_members, n_centers, _ = units.mu.shape
         self.units, self.beta = units, nn.Parameter(bias.new_zeros(n_members, len(bias), n_centers))
         n_terms = units.projection.shape[1] - units.mu.shape[2]
         self.mixing = nn.Parameter(torch.eye(len(bias), n_terms).to(bias).repeat(n_members, 1, 1))
         self.shift = nn.Parameter(bias.new_zeros(n_members, len(bias), 1))
-        self.bias = bias[:, None]
+        self.bias = biases[..., None]
 
     def forward(self, cells: Cells, kept: Tensor | None = None) -> Tensor:
         """(members, out, N). `kept` is dropout's factor on the activations."""
@@ -47,7 +48,7 @@ def fit_members(
     """AdamW under a cosine schedule, with a moving average of the weights, and one early stop for all the members."""
     folds, generator, n_apart = problem.folds(n_members), problem.device_generator(), problem.n_apart
     shares, y = folds.weights[:, None] / batch_size, problem.y.mT.contiguous()
-    model = _Members(_starting_units(problem.training, n_members, n_centers), problem.constant)
+    model = _Members(_starting_units(problem.training, n_members, n_centers), folds.constants)
     average, best = copy.deepcopy(model), copy.deepcopy(model)
     weights, averages = list(model.parameters()), list(average.parameters())
     adam = Adam(weights, weight_decay=weight_decay)

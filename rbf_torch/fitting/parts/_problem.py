@@ -38,6 +38,7 @@ class Folds:
 
     weights: Tensor  # of the rows in each model's fit, which are 0 at those that it may not see
     shares: Tensor  # of each model in a row's held-out output
+    constants: Tensor  # (folds, out) what each model starts from
 
 
 @dataclass(frozen=True)
@@ -111,12 +112,15 @@ class Problem:
         return fold_numbers(len(self), count, self.blocks, classes, self.device)
 
     def folds(self, count: int) -> Folds:
-        """Models that are each blind to a fold. If blocks are fewer, several share one. A single model sees all."""
+        """Models that are each blind to a fold. If blocks are fewer, several share one."""
         n_blind = count if self.blocks is None else min(count, len(self.blocks.unique()))
         is_apart = torch.arange(len(self), device=self.device) < self.n_apart
         is_blind = self.fold_numbers(n_blind) == torch.arange(count, device=self.device)[:, None] % n_blind
         is_seen, predicts = ~(is_blind & (n_blind > 1) | is_apart), (is_blind | is_apart).float()
-        return Folds(is_seen * self.weights, predicts / predicts.sum(0))
+        weights, constants = is_seen * self.weights, self.constant.repeat(count, 1)
+        if self.needs_folds:  # a block may hold enough of the rows to move the mean
+            constants = torch.stack([replace(self, weights=own).constant for own in weights])
+        return Folds(weights, predicts / predicts.sum(0), constants)
 
     def loss(self, outputs: Tensor, start: int = 0) -> Tensor:
         """The mean loss of outputs (n, out) at n rows from `start` on."""
@@ -125,6 +129,8 @@ class Problem:
 
     def shifted(self, part: Part) -> Part:
         """The part with the bias that suits its held-out rows, where the loss asks for that."""
+        if self.n_apart:  # those rows may choose, but nothing is fitted to them
+            return part
         n_rows = len(part.held_out)
         offset = self.task.offset(part.held_out, self.y[:n_rows], self.weights[:n_rows])
         return replace(part, bias=part.bias + offset, held_out=part.held_out + offset)

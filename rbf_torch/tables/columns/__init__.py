@@ -17,7 +17,7 @@ from rbf_torch.tables.columns._features import (
 from rbf_torch.tables.columns._prepare import PreparedTable, open_table, prepare
 from rbf_torch.tables.columns._roles import Roles, weights_in
 from rbf_torch.tables.columns._schema import AS_DIGITS, conformed
-from rbf_torch.tables.columns._target import Classes, Target, Values, require_domain, task_of
+from rbf_torch.tables.columns._target import Classes, Target, Values, task_of
 
 __all__ = [
     "AS_DIGITS",
@@ -40,7 +40,6 @@ __all__ = [
     "metrics",
     "open_table",
     "prepare",
-    "require_domain",
     "spans",
     "task_of",
     "weights_in",

@@ -10,16 +10,23 @@ OF_CLASSES = "accuracy", "balanced_accuracy", "f1", "log_loss", "auroc", "averag
 _MOST_CLASSES_IN_A_MATRIX = 100
 
 
-def of_values(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None = None) -> dict[str, Any]:
+def of_values(
+    truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None = None, level: float | None = None
+) -> dict[str, Any]:
+    """A quantile's `level` adds the scores that suit it."""
     from sklearn import metrics
 
     unit = max(np.abs(truth).max(), np.abs(predicted).max()) or 1.0  # or squares might overflow
     pair = truth / unit, predicted / unit
-    return {
+    scores = {
         "rmse": float(unit * metrics.root_mean_squared_error(*pair, sample_weight=weights)),
         "r2": float(metrics.r2_score(*pair, sample_weight=weights)) if np.ptp(truth) else None,
         "mae": float(unit * metrics.mean_absolute_error(*pair, sample_weight=weights)),
     }
+    if level is not None:
+        scores["pinball_loss"] = float(unit * metrics.mean_pinball_loss(*pair, alpha=level, sample_weight=weights))
+        scores["share_below"] = float(np.average(truth <= predicted, weights=weights))
+    return scores
 
 
 def of_decisions(

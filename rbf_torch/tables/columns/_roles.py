@@ -24,9 +24,12 @@ from rbf_torch.tables.cells import (
 from rbf_torch.tables.columns._features import DateColumn, Feature, NumberColumn, spans
 
 _NAME_OF_GROUPS = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(patient|subject|user|participant)$)|[a-z](Id|ID)$"
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(patient|subject|user|participant)[\W_]?(id|no|nr|number)?$)|[a-z](Id|ID)$"
 )
-_NAME_OF_TIME = re.compile(r"(?i)time(stamp)?$|date$|^(day|week|month|year|hour|minute|second|step|epoch|period)s?$")
+_NAME_OF_TIME = re.compile(
+    r"(?i)(^|[\W_])(time(stamp)?|date(time)?|ts)($|[\W_])|^(day|week|month|year|hour|step|period)s?$"
+)
+_FEWEST_MOMENTS = 10
 _FEWEST_ROWS, _FEWEST_LEVELS, _MOST_ROWS = 100, 20, 20_000
 _PROBES = 256
 _MOST_INPUTS = 2_000
@@ -143,19 +146,19 @@ def _is_running_time(feature: Feature, column: pd.Series) -> bool:
         return False
     steps = np.diff(values[~np.isnan(values)])
     signs = np.sign(steps[steps != 0])
-    return len(signs) >= _FEWEST_LEVELS and abs(signs.mean()) > 0.8
+    return len(signs) + 1 >= _FEWEST_MOMENTS and abs(signs.mean()) > 0.8
 
 
 def _is_repeated_identifier(column: pd.Series, x: Tensor, own: slice) -> bool:
     """Many values, of which none is common. Either its name says so, or a row's nearest other row shares it."""
     is_named = bool(_NAME_OF_GROUPS.search(str(column.name)))
-    if has_number_dtype(column) and (as_numbers(column.iloc[:100]) % 1).any():
+    if has_number_dtype(column) and (as_numbers(column.iloc[:100]) % 1 > 0).any():
         return False
     counts = np.bincount(levels := _levels(column) + 1)
     if len(counts) <= _FEWEST_LEVELS or counts.max() > 0.08 * len(levels) or (counts[levels] > 1).mean() < 0.5:
         return False
-    if is_named or (has_number_dtype(column) and not re.search(r"(?i)cust|client|group|site|device", str(column.name))):
-        return is_named
+    if is_named:
+        return True
     others = torch.cat([x[:, : own.start or 0], x[:, own.stop :]], 1)
     if others.shape[1] == 0:
         return False

@@ -61,7 +61,7 @@ class ValueScorer(Scorer):
 
     def _add(self, column: pd.Series, outputs: np.ndarray) -> None:
         truth, target = as_numbers(column), self._target
-        if not self._wild and target.loss != "log":
+        if not self._wild and target.loss not in ("log", "poisson"):
             are_wild = np.abs(target.encode(column)) > OUTLANDISH
             self._wild = wild_cells(column, are_wild) if are_wild.any() else ""
         self._truth.append(truth)
@@ -70,7 +70,9 @@ class ValueScorer(Scorer):
     def _scores(self) -> Scores:
         if self._wild:
             warn(f"{self._wild}, far outside the training rows, which sways the score. Check the cell.")
-        return _metrics.of_values(np.concatenate(self._truth), np.concatenate(self._predicted))
+        return _metrics.of_values(
+            np.concatenate(self._truth), np.concatenate(self._predicted), None, self._target.level
+        )
 
 
 class ClassScorer(Scorer):

@@ -65,12 +65,17 @@ class Values:
         require_domain(loss, column)
         if loss == "poisson":
             return cls(name, 0.0, float(values.mean()), loss)
-        floor = float(values.min()) / 2 if values.min() >= 0 and loss != "log" else None
+        floor = float(values.min()) / 1000 if values.min() >= 0 and loss != "log" else None
         return cls(name, *mean_and_scale(np.log(values) if loss == "log" else values), loss, floor)
 
     @property
     def task(self) -> Task:
         return task_of(self.loss)
+
+    @property
+    def level(self) -> float | None:
+        """Of the quantile that `--loss quantile:Q` asked for."""
+        return float(self.loss.partition(":")[2]) if ":" in self.loss else None
 
     @property
     def unit(self) -> float:
@@ -81,10 +86,8 @@ class Values:
         return ~np.isnan(as_numbers(column))
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        if self.loss != "log":
-            return (as_numbers(column) - self.mean) / self.scale
         require_domain(self.loss, column)
-        return (np.log(as_numbers(column)) - self.mean) / self.scale
+        return ((np.log(as_numbers(column)) if self.loss == "log" else as_numbers(column)) - self.mean) / self.scale
 
     def restore(self, targets: np.ndarray) -> np.ndarray:
         """The inverse of `encode`."""
@@ -215,7 +218,7 @@ def require_task(column: pd.Series, task: str | None, typed_as: str | None) -> N
         raise InputError(f"Column {column.name!r} is the target, and cannot be fitted as {typed_as}. Drop its --type.")
     is_text = task == Values.kind and not has_number_dtype(column) and not holds_durations(column)
     if is_text and (cells := Numbers(column)).are_words().any() and np.isnan(cells.values(None)).all():
-        fix = _fix_of_unit(column) or "Use --task classification."
+        fix = _fix_of_unit(column) or "Use --task classification, with no --loss."
         raise InputError(f"Regression needs numbers, but column {column.name!r} holds text. {fix}")
 
 
