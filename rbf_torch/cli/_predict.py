@@ -18,7 +18,7 @@ from rbf_torch.cli._terminal import note, say, write_out
 from rbf_torch.errors import InputError, quoted
 from rbf_torch.paths import format_of
 from rbf_torch.reports import score_lines
-from rbf_torch.tables import MultiTargetModel, Reading, TableModel, replace_file
+from rbf_torch.tables import MultiTargetModel, NumberColumn, Reading, TableModel, replace_file
 
 
 def predict(options: Namespace) -> None:
@@ -44,9 +44,17 @@ def centers(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    model = _model(options)
-    model.export(options.output)
+    model = _model(options, takes_several=True)
+    inputs = getattr(options, "inputs", None) or ("columns" if isinstance(model, MultiTargetModel) else "x")
+    model.export(options.output, inputs=inputs)
+    if inputs == "columns":
+        say(
+            f"Wrote {options.output}. It has an input for each column: float64 for numbers, strings for text and dates."
+        )
+        return
     say(f"Wrote {options.output}. Its input x is float64, with {len(model.features):,} columns in the table's units.")
+    if not all(isinstance(feature, NumberColumn) for feature in model.features):
+        note("In x, text and dates are numbers. For a model that takes them as they are, add --inputs columns.")
 
 
 def evaluate(options: Namespace) -> None:

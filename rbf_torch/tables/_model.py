@@ -6,36 +6,30 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from rbf_torch import ops
-from rbf_torch.errors import InputError, warn
-from rbf_torch.fitting import Calibration, Intervals, Novelty, largest_contributions
+from rbf_torch.errors import InputError
+from rbf_torch.fitting import Calibration, Intervals, Novelty
 from rbf_torch.nn import ColumnWarp, Model, RBFNetwork
 from rbf_torch.tables import _file
 from rbf_torch.tables._fit import FitCallback, FitInterrupted, FitOptions, Table, fit_targets, write
 from rbf_torch.tables._onnx import as_onnx
+from rbf_torch.tables._predictor import Extras, NewRows, Predictor
 from rbf_torch.tables._several import MultiTargetModel
 from rbf_torch.tables._write import replace_file
-from rbf_torch.tables.cells import Conventions, Notation, Reading, Summaries, as_read, required
+from rbf_torch.tables.cells import Conventions, Reading
 from rbf_torch.tables.columns import (
-    Classes,
-    DriftMonitor,
     Encoding,
     Feature,
+    Parser,
     PreparedTable,
     StringColumn,
     Target,
-    Values,
-    conformed,
-    encode,
 )
 from rbf_torch.tables.read import Progress
 
-_CENTERS_IN_AN_EXPLANATION = 3
 _PARTS = "warp", "calibration", "novelty", "intervals"
 
 
@@ -57,6 +51,9 @@ class TableModel:
     intervals: Intervals | None = None  # of the standardised target
     habits: Conventions = field(default_factory=Conventions)
     summary: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).copy().items() if name not in ("_model", "_parser")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"summary": {}} | state)  # which earlier releases did not have
@@ -145,35 +142,38 @@ class TableModel:
         """The contents of the file that `save` writes."""
         return _file.as_bytes((self.model, self.encoding))
 
-    def export(self, path: str | Path) -> None:
-        """Write an ONNX file that holds the encoding of the columns too."""
-        replace_file(Path(path), as_onnx(self.model, self.encoding))
+    def export(self, path: str | Path, *, inputs: str = "x") -> None:
+        """Write an ONNX file that holds the encoding of the columns too.
+
+        Args:
+            inputs: "columns" for an input of each column's name, with text as it is, or "x" for one matrix of numbers.
+        """
+        replace_file(Path(path), as_onnx(self.model, self.encoding, inputs))
 
     def with_threshold(self, threshold: float) -> "TableModel":
         """The model that predicts the last of two classes where its probability is above this."""
-        if not isinstance(self.target, Classes):
-            raise InputError(f"A threshold is for classes, and this model predicts values of {self.target.name!r}.")
-        return replace(self, target=self.target.with_threshold(threshold))
+        return replace(self, target=self._predictor.with_threshold(threshold).target)
 
-    def predict(self, frame: pd.DataFrame, *, threshold: float | None = None) -> pd.Series:
-        """A value or a label for each row, under the frame's index. Columns are matched by name."""
-        return (self if threshold is None else self.with_threshold(threshold)).predict_table(frame)["prediction"]
+    def predict(self, frame: NewRows, *, threshold: float | None = None) -> pd.Series:
+        """A value or a label for each row, under the frame's index. Columns are matched by name.
 
-    def predict_proba(self, frame: pd.DataFrame) -> pd.DataFrame:
+        A dict is one row, and a list of dicts is several. Any number of threads may predict at once.
+        """
+        return (self._predictor if threshold is None else self._predictor.with_threshold(threshold)).predictions(frame)
+
+    def predict_proba(self, frame: NewRows) -> pd.DataFrame:
         """For each row, the probability of each class, in columns named by the labels as they were typed."""
-        table = self.predict_table(frame, probabilities=True).filter(regex="^probability_")
-        return table.rename(columns=lambda name: name.removeprefix("probability_"))
+        return self._predictor.probabilities(frame)
 
     def predict_table(
-        self, frame: pd.DataFrame, *, probabilities: bool = False, interval: float | None = None, explain: bool = False
+        self, frame: NewRows, *, probabilities: bool = False, interval: float | None = None, explain: bool = False
     ) -> pd.DataFrame:
         """The columns that `rbf-torch predict` writes with these flags, under the frame's index."""
-        (table,) = self.predict_tables([frame], probabilities=probabilities, interval=interval, explain=explain)
-        return table
+        return self._predictor.table(frame, Extras(probabilities, interval, explain))
 
     def predict_tables(
         self,
-        frames: Iterable[pd.DataFrame],
+        frames: Iterable[NewRows],
         *,
         probabilities: bool = False,
         interval: float | None = None,
@@ -182,51 +182,15 @@ class TableModel:
         reading: Reading | None = None,
     ) -> Iterator[pd.DataFrame]:
         """`predict_table` for each part of a large table. Columns to `keep` come first, and warnings at the end."""
-        labels = self._labels() if probabilities else []
-        if interval is not None:
-            self.model.half_width(interval)  # a model without intervals says so before any row is read
-        drift, notation = DriftMonitor(self.features, self.habits), Notation(reading or Reading(), self.habits)
-        for frame in frames:
-            rows = as_read(frame)
-            self.encoding.require_columns(rows.columns)
-            kept = {name: rows[name].array for name in required(keep, rows.columns).values()}
-            x, novelty = self._inputs(conformed(rows, self.features, notation), drift)
-            outputs = self.outputs(x)
-            columns = {"prediction": self.target.decode(self._scores(outputs))}
-            if probabilities:
-                shares = self.model.logits_of(outputs).softmax(-1).numpy()
-                columns |= {f"probability_{label}": share for label, share in zip(labels, shares.T, strict=True)}
-            if interval is not None and isinstance(self.target, Values):
-                lower, upper = self.model.bounds(interval, x, outputs)
-                columns |= {"lower": self.target.bounded(lower.numpy()), "upper": self.target.bounded(upper.numpy())}
-            if novelty is not None:
-                columns["novelty"] = novelty.numpy().round(4)
-            columns |= self._explanation(x, outputs) if explain else {}
-            if taken := kept.keys() & columns.keys():
-                raise InputError(f"The output has its own column {min(taken)!r}. Rename the one that you --keep.")
-            yield pd.DataFrame(kept | columns, index=frame.index)
-        drift.warn()
+        return self._predictor.tables(frames, Extras(probabilities, interval, explain), keep, reading or Reading())
 
-    def evaluate(self, frame: pd.DataFrame) -> dict[str, Any]:
+    def evaluate(self, frame: NewRows) -> dict[str, Any]:
         """The `rows` that have a target, and the scores that `rbf-torch evaluate` prints. An undefined one is None."""
         return self.evaluate_tables([frame])
 
-    def evaluate_tables(self, frames: Iterable[pd.DataFrame], *, reading: Reading | None = None) -> dict[str, Any]:
+    def evaluate_tables(self, frames: Iterable[NewRows], *, reading: Reading | None = None) -> dict[str, Any]:
         """`evaluate`, over all parts of a large table."""
-        drift, notation = DriftMonitor(self.features, self.habits), Notation(reading or Reading(), self.habits)
-        scores, name = self.target.scorer(), self.target.name
-        summaries = Summaries(name, notation.reading)
-        for frame in map(as_read, frames):
-            spelled = self.encoding.require_columns(frame.columns, with_target=True)[name]
-            frame = summaries.removed_from(frame)
-            is_known = scores.are_known(notation.blanked(frame[[spelled]])[spelled])
-            rows = conformed(frame[is_known], [*self.features, self.target], notation)
-            if len(rows):
-                scores.add(rows[name], self._scores(self.outputs(self._inputs(rows, drift)[0])))
-        summaries.warn()
-        result = scores.result()
-        drift.warn()
-        return result
+        return self._predictor.scores(frames, reading or Reading())
 
     def centers(self, most: int | None = None) -> pd.DataFrame:
         """The centres in the table's own units, under the numbers from 1 that explanations give them.
@@ -235,7 +199,7 @@ class TableModel:
         """
         x = self.encoded_centers()[:most]
         table = self.encoding.decoded(x)
-        table[self.target.name] = self.target.decode(self._scores(self.outputs(x)))
+        table[self.target.name] = self._predictor.decoded(self.outputs(x))
         return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="center"))
 
     def encoded_centers(self) -> Tensor:
@@ -263,35 +227,17 @@ class TableModel:
         """A file or a folder of any size, in parts for `predict_tables` or `evaluate_tables`."""
         return self.encoding.read_parts(path, keep, reading or Reading(), progress)
 
-    def _inputs(self, frame: pd.DataFrame, drift: DriftMonitor) -> tuple[Tensor, Tensor | None]:
-        """The encoded columns, and each row's novelty."""
-        x = encode(self.features, frame)
-        novelty = None if self.novelty is None else self.novelty(x)
-        drift.add(frame, x, novelty)
-        return x, novelty
+    def _repr_html_(self) -> str:
+        """How a notebook shows the model."""
+        from rbf_torch.reports import summary_html
 
-    def _scores(self, outputs: Tensor) -> np.ndarray:
-        """What the target decodes: a classifier's logits, or the outputs themselves."""
-        return (self.model.logits_of(outputs) if isinstance(self.target, Classes) else outputs).numpy()
+        return summary_html(self)
 
-    def _labels(self) -> list[str]:
-        if not isinstance(self.target, Classes):
-            raise InputError(f"Probabilities are for classes, and this model predicts values of {self.target.name!r}.")
-        if self.calibration is None:
-            warn("This model had no validation rows, so its probabilities are not calibrated. Fit it again with some.")
-        return self.target.labels
-
-    def _explanation(self, x: Tensor, outputs: Tensor) -> dict[str, np.ndarray]:
-        target, unit = self.target, 1 if self.target.task.has_link else self.target.unit
-        chosen = (
-            torch.from_numpy(target.decide(self._scores(outputs))) if isinstance(target, Classes) else outputs.argmax(1)
-        )
-        terms, centers = largest_contributions(self.network, self.warped(x), chosen, _CENTERS_IN_AN_EXPLANATION)
-        columns = {}
-        for place in range(terms.shape[1]):
-            columns[f"center_{place + 1}"] = centers[:, place].numpy() + 1
-            columns[f"contribution_{place + 1}"] = terms[:, place].numpy() * unit
-        return columns
+    @property
+    def _predictor(self) -> Predictor:
+        if (parser := vars(self).get("_parser")) is None or not parser.is_for(self.features, self.habits):
+            vars(self)["_parser"] = parser = Parser(self.features, self.habits)
+        return Predictor(self.model, parser, self.target)
 
 
 def _as_one(models: list[TableModel]) -> Any:

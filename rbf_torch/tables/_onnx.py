@@ -4,6 +4,8 @@ import copy
 import json
 import logging
 import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from rbf_torch import ops
+from rbf_torch.checks import require_choice
 from rbf_torch.errors import InputError
 from rbf_torch.nn import Interpolant, Model, NearestNeighbors, RBFNetwork, RowNetwork
 from rbf_torch.nn.parts import RARE_LEVEL
@@ -30,10 +33,74 @@ from rbf_torch.tables.columns import (
 )
 
 _SPARE_NEIGHBORS = 32
+_LARGEST_LOG = 700.0
+_OPSET_WITH_TEXT, _ML_OPSET = 20, 4
 
 
-def as_onnx(model: Model, encoding: Encoding) -> bytes:
+def as_onnx(model: Model, encoding: Encoding, inputs: str = "x") -> bytes:
     """The input `x` is float64 (N, columns), with NaN for a gap, a category's number, and a date's days since 1970."""
+    require_choice("inputs", inputs, ["x", "columns"])
+    if inputs == "columns":
+        return as_onnx_by_columns({"": (model, encoding)})
+    return _from_matrix(model, encoding, None).SerializeToString()
+
+
+def as_onnx_by_columns(models: Mapping[str, tuple[Model, Encoding]]) -> bytes:
+    """An input (N,) for each column: float64, or strings for text and dates. A model's key ends its outputs' names."""
+    features = _shared_features([encoding for _, encoding in models.values()])
+    protos = {ending: _from_matrix(*pair, _OPSET_WITH_TEXT) for ending, pair in models.items()}
+
+    from onnx import TensorProto, compose, helper
+
+    from rbf_torch.tables._onnx_columns import PREFIX, Front
+
+    taken = {output.name + ending for ending, proto in protos.items() for output in proto.graph.output}
+    names = _input_names(features, taken)
+    kinds = [TensorProto.DOUBLE if isinstance(f, NumberColumn) else TensorProto.STRING for f in features.values()]
+    inputs = [helper.make_tensor_value_info(*pair, ["rows"]) for pair in zip(names.values(), kinds, strict=True)]
+    front, graph = Front(), helper.make_graph([], "rbf_torch", inputs, [])
+    about: dict[str, Any] = {"columns": list(features)}
+    about["dates"] = [name for name, feature in features.items() if isinstance(feature, DateColumn)]
+    for number, (ending, (_, encoding)) in enumerate(models.items()):
+        own = compose.add_prefix_graph(protos[ending].graph, prefix := f"{PREFIX}{number}/")
+        x = front.matrix(encoding.features, [names[f.name] for f in encoding.features], encoding.conventions)
+        front.nodes += [helper.make_node("Identity", [x], [own.input[0].name]), *own.node]
+        graph.initializer.extend(own.initializer)
+        for output in own.output:
+            inner, output.name = output.name, output.name.removeprefix(prefix) + ending
+            front.nodes.append(helper.make_node("Identity", [inner], [output.name]))
+            graph.output.append(output)
+        if isinstance(encoding.target, Classes):
+            about["labels" + ending] = encoding.target.labels
+    graph.node.extend(front.nodes)
+    opsets = [helper.make_opsetid("", _OPSET_WITH_TEXT), helper.make_opsetid("ai.onnx.ml", _ML_OPSET)]
+    proto = helper.make_model(graph, opset_imports=opsets, ir_version=protos[ending].ir_version)
+    helper.set_model_props(proto, {name: json.dumps(value) for name, value in about.items()})
+    return proto.SerializeToString()
+
+
+def _shared_features(encodings: Sequence[Encoding]) -> dict[str, Feature]:
+    features = dict[str, Feature]()
+    for feature in (feature for encoding in encodings for feature in encoding.features):
+        if features.setdefault(feature.name, feature).kind != feature.kind:
+            raise InputError(
+                f"The targets' models read column {feature.name!r} in different ways. Export each with --target COLUMN."
+            )
+    return features
+
+
+def _input_names(columns: Collection[str], outputs: Collection[str]) -> dict[str, str]:
+    """No input can have an output's name, so such a column gets an underscore."""
+    names = dict[str, str]()
+    for column in columns:
+        name = column
+        while name in outputs or (name != column and name in columns):
+            name += "_"
+        names[column] = name
+    return names
+
+
+def _from_matrix(model: Model, encoding: Encoding, opset: int | None) -> Any:
     if isinstance(encoding.features[0], StringColumn):
         raise InputError("ONNX has no distance between strings, so this model cannot be exported. Use predict.")
     try:
@@ -54,6 +121,7 @@ def as_onnx(model: Model, encoding: Encoding) -> bytes:
                 input_names=["x"],
                 output_names=["class_number", "probabilities"] if classes else ["prediction"],
                 dynamic_shapes=[{0: torch.export.Dim("rows")}],
+                opset_version=opset,
                 optimize=False,  # its rewrites would drop a scale that is nearly 1, or a mean that is nearly 0
                 verbose=False,
             )
@@ -72,12 +140,12 @@ def as_onnx(model: Model, encoding: Encoding) -> bytes:
     }
     if classes:
         about["labels"] = classes.labels
-        labels = onnx.numpy_helper.from_array(classes.decode(np.eye(classes.width)), "labels")
+        labels = onnx.numpy_helper.from_array(replace(classes, offsets=()).decode(np.eye(classes.width)), "labels")
         proto.graph.initializer.append(labels)
         proto.graph.node.append(onnx.helper.make_node("Gather", ["labels", "class_number"], ["prediction"]))
         proto.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("prediction", labels.data_type, ["rows"]))
     onnx.helper.set_model_props(proto, {name: json.dumps(value) for name, value in about.items()})
-    return proto.SerializeToString()
+    return proto
 
 
 class _Graph(nn.Module):
@@ -99,9 +167,13 @@ class _Graph(nn.Module):
         self.turn = torch.tensor([2 * np.pi], dtype=torch.float64)
         self.is_number = torch.tensor([isinstance(encoding.features[column], NumberColumn) for column in self.columns])
         self.missing = [torch.tensor([mark]) for mark in Notation(remembered=encoding.conventions).missing_numbers()]
+        # As tensors, because the exporter rounds Python's numbers to float32.
         if isinstance(self.target, Values):
-            # As tensors, because the exporter rounds Python's numbers to float32.
+            floor = 0.0 if self.target.loss == "poisson" else self.target.floor
             self.to_units = torch.tensor([self.target.scale, self.target.mean], dtype=torch.float64)
+            self.floor = None if floor is None else torch.tensor([floor], dtype=torch.float64)
+        else:
+            self.offsets = torch.tensor(self.target.offsets or [0.0], dtype=torch.float64)
 
     def forward(self, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         x = x.index_select(1, self.columns)
@@ -118,8 +190,15 @@ class _Graph(nn.Module):
         network, warp = self.model.network, self.model.warp
         outputs = _outputs(network, x if warp is None else warp(x)).double()
         if isinstance(self.target, Values):
-            return outputs[:, 0] * self.to_units[0] + self.to_units[1]
-        return outputs.argmax(1), self.model.logits_of(outputs).softmax(-1)
+            return self._decoded(outputs, self.target)
+        logits = self.model.logits_of(outputs)
+        return (logits + self.offsets).argmax(1), logits.softmax(-1)
+
+    def _decoded(self, outputs: Tensor, target: Values) -> Tensor:
+        """`Values.decode`."""
+        values = self.model.task.expected(outputs)[:, 0] * self.to_units[0] + self.to_units[1]
+        values = values.clamp_max(_LARGEST_LOG).exp() if target.loss == "log" else values
+        return values if self.floor is None else torch.maximum(values, self.floor)
 
 
 def _inputs(feature: Feature) -> list[tuple[float, ...]]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from rbf_torch.errors import InputError, suggest
 from rbf_torch.tables import _file
+from rbf_torch.tables._onnx import as_onnx_by_columns
 from rbf_torch.tables._write import replace_file
 from rbf_torch.tables.cells import Reading
 from rbf_torch.tables.columns import Encoding
@@ -75,6 +76,16 @@ class MultiTargetModel:
 
     def to_bytes(self) -> bytes:
         return _file.as_bytes(*((model.model, model.encoding) for model in self.models.values()))
+
+    def export(self, path: str | Path, *, inputs: str = "columns") -> None:
+        """Write one ONNX file, with an input for each column, and outputs such as prediction_price."""
+        if inputs != "columns":
+            raise InputError(
+                "Each target's model numbers the categories in its own way, so they cannot share one matrix. "
+                "Use --inputs columns, or choose one with --target COLUMN."
+            )
+        models = {f"_{name}": (model.model, model.encoding) for name, model in self.models.items()}
+        replace_file(Path(path), as_onnx_by_columns(models))
 
     @property
     def _encoding(self) -> Encoding:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -71,8 +72,21 @@ class Novelty:
         x = checks.as_floats("x", x)
         if x.ndim != 2 or (self.similarity is None and x.shape[1] != self.landmarks.shape[1]):
             raise InputError(f"x must have shape (rows, {self.landmarks.shape[1]}), not {tuple(x.shape)}. Reshape it.")
-        family, landmarks = KernelFamily(similarity=self.similarity), self.landmarks.double()
+        if len(x) == 1 and self.similarity is None and x.dtype == torch.float64:  # numpy's steps cost far less
+            differences = x.numpy(force=True) - self.landmarks.numpy(force=True)
+            least = np.einsum("kd,kd->k", differences, differences).min(keepdims=True)
+            return torch.from_numpy(np.sqrt(least) / self.radius)
+        landmarks = self.landmarks.double()
         nearest = landmarks.new_empty(len(x))
-        for tile in ops.row_tiles(len(x), max(landmarks.shape), landmarks.device):
-            nearest[tile] = family.shared(x[tile].cpu().double(), landmarks).amin(1)
-        return (nearest if self.similarity else nearest.sqrt_()).div_(self.radius)
+        for tile in ops.row_tiles(len(x), 16 * max(landmarks.shape), landmarks.device):  # which stay in the cache
+            nearest[tile] = self._nearest(x[tile].cpu().double(), landmarks)
+        return nearest.div_(self.radius)
+
+    def _nearest(self, x: Tensor, landmarks: Tensor) -> Tensor:
+        if self.similarity is not None:
+            return KernelFamily(similarity=self.similarity).shared(x, landmarks).amin(1)
+        # Distances don't change under a shift, and floats keep more digits near the origin.
+        origin = landmarks[0]
+        x, landmarks = x - origin, landmarks - origin
+        least = torch.addmm((landmarks * landmarks).sum(1), x, landmarks.mT, alpha=-2).amin(1)
+        return least.add_((x * x).sum(1)).relu_().sqrt_()

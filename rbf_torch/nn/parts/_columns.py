@@ -14,7 +14,7 @@ from rbf_torch.nn._warp import ColumnWarp
 
 # The k-th category with no input of its own is −k times this in its column's first input, where no distance sees it.
 RARE_LEVEL = 2.0**-24
-_SOFT_LIMIT = 4.0  # in spreads, on either side of the median
+SOFT_LIMIT = 4.0  # in spreads, on either side of the median
 _PIECES = 64  # of the map from values to ranks
 _HEAVIEST_VALUE = 1 / 16  # of the rows. A commoner value takes no more room among the ranks
 _FEWEST_ROWS_FOR_A_FLAG, _MOST_FLAGS_FOR_A_COLUMN = 3, 60
@@ -210,11 +210,11 @@ class Columns(nn.Module):
 
 
 def bounded(scaled: Tensor) -> Tensor:
-    return scaled / (1 + (scaled / _SOFT_LIMIT).square()).sqrt()
+    return scaled / (1 + (scaled / SOFT_LIMIT).square()).sqrt()
 
 
 def unbounded(values: Tensor) -> Tensor:
-    return values / (1 - (values / _SOFT_LIMIT).square()).clamp_min(1e-7).sqrt()
+    return values / (1 - (values / SOFT_LIMIT).square()).clamp_min(1e-7).sqrt()
 
 
 @torch.no_grad()

@@ -12,8 +12,9 @@ from rbf_torch.nn._network import RBFNetwork
 from rbf_torch.nn.parts._columns import Cells, Columns
 from rbf_torch.nn.parts._units import Units
 
-_ROUNDED_TIP = 1e-4  # added to r² under a root, which would otherwise magnify its rounding near a centre
-_RAMPS = 8  # along each number's ranks
+ROUNDED_TIP = 1e-4  # added to r² under a root, which would otherwise magnify its rounding near a centre
+RAMPS = 8  # along each number's ranks
+SAME_FINGERPRINT = 1e-10
 _MOST_NUMBERS_WITH_RAMPS = 64
 
 
@@ -55,9 +56,9 @@ class Kernel(nn.Module):
             rough, smooth, *steps = map(ops.inner_products, rows, centers)
         for r2 in (rough, smooth):
             r2.detach().clamp_min_(0)
-        r = (smooth := smooth + _ROUNDED_TIP).sqrt()
+        r = (smooth := smooth + ROUNDED_TIP).sqrt()
         total = _decay(r, self.sizes[1]) * torch.add(r, smooth, alpha=1 / 3).add_(1)
-        total += _decay(rough.add_(_ROUNDED_TIP).sqrt_(), self.sizes[0])
+        total += _decay(rough.add_(ROUNDED_TIP).sqrt_(), self.sizes[0])
         return total.add_(_decay(steps[0], self.sizes[2])) if steps else total
 
 
@@ -92,14 +93,14 @@ class FullUnits(Units):
         plain, n_numbers = columns.features(cells), len(columns.numbers)
         if n_numbers > _MOST_NUMBERS_WITH_RAMPS:
             return [plain, plain]
-        ramps = (cells.ranks[..., None] * _RAMPS - torch.arange(_RAMPS, device=plain.device)).clamp(0, 1) - 0.5
-        return [plain, plain, torch.cat([ramps.flatten(1) * (6 / _RAMPS) ** 0.5, plain[:, n_numbers:]], 1)]
+        ramps = (cells.ranks[..., None] * RAMPS - torch.arange(RAMPS, device=plain.device)).clamp(0, 1) - 0.5
+        return [plain, plain, torch.cat([ramps.flatten(1) * (6 / RAMPS) ** 0.5, plain[:, n_numbers:]], 1)]
 
     @staticmethod
     def feature_columns(columns: Columns) -> list[Tensor]:
         """The column that each of those features comes from."""
         plain, n_numbers = columns.feature_columns(), len(columns.numbers)
-        with_ramps = torch.cat([plain[:n_numbers].repeat_interleave(_RAMPS), plain[n_numbers:]])
+        with_ramps = torch.cat([plain[:n_numbers].repeat_interleave(RAMPS), plain[n_numbers:]])
         return [plain, plain, with_ramps][: 2 if n_numbers > _MOST_NUMBERS_WITH_RAMPS else 3]
 
     @staticmethod
@@ -129,7 +130,7 @@ class FullUnits(Units):
     def _activations(self, columns: Columns, cells: Cells, centers: list[Tensor], fingerprints: Tensor) -> Tensor:
         z = self.kernel(self.kernel.lifted(self.features(columns, cells)), centers)
         if len(self.recall):
-            z = z + ((self.fingerprints(cells)[:, None] - fingerprints).abs() < 1e-10) * self.recall
+            z = z + ((self.fingerprints(cells)[:, None] - fingerprints).abs() < SAME_FINGERPRINT) * self.recall
         return z
 
 

@@ -10,11 +10,12 @@ from rbf_torch.nn.parts._columns import Cells, Columns
 from rbf_torch.nn.parts._units import Units
 
 N_BINS = 64
+BIN_OFFSET = 0.4871  # keeps a rank such as ½ off an edge, where rounding decides
 
 
 def binned(ranks: Tensor) -> Tensor:
-    """Ranks as whole numbers below `N_BINS`. The offset keeps a rank such as ½ off an edge, where rounding decides."""
-    return (ranks * (N_BINS - 1) + 0.4871).floor()
+    """Ranks as whole numbers below `N_BINS`."""
+    return (ranks * (N_BINS - 1) + BIN_OFFSET).floor()
 
 
 def bump(places: Tensor, shapes: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from rbf_torch.nn.parts._grown import GrownUnits
 from rbf_torch.nn.parts._large import LargeUnits, SmoothUnits
 from rbf_torch.nn.parts._linear import LinearUnits, RankUnits
 from rbf_torch.nn.parts._members import MemberUnits
+from rbf_torch.nn.parts._quick import QuickNetwork
 from rbf_torch.nn.parts._units import Units
 
 PARTS: dict[str, type[Units]] = {
@@ -92,9 +93,24 @@ class JoinedLayer(nn.Module):
 
 
 class JoinedNetwork(RBFNetwork):
-    """An `RBFNetwork` on a `JoinedLayer`. In `predict`, each part works in tiles that suit it."""
+    """An `RBFNetwork` on a `JoinedLayer`. In `predict`, each part works in tiles that suit it.
+
+    On the CPU, `predict` keeps what does not depend on the rows, until any tensor changes. Copies and files omit that.
+    """
 
     layer: JoinedLayer
+    _quick: QuickNetwork | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_quick"}
+
+    def _predict(self, x: Any, fused: bool | None) -> Tensor:
+        layer, head, quick = self.layer, self.head, self._quick
+        if fused or not QuickNetwork.suits(x, layer, head):
+            return super()._predict(x, fused)
+        if quick is None or not quick.snapshot.is_of(layer, head):
+            self._quick = quick = QuickNetwork(layer, head)  # threads may each make one, which needs no lock
+        return quick(x)
 
     def _in_tiles(self, forward: Callable[[Any], Tensor], items: Any) -> Tensor:
         tiles, layer = ops.row_tiles(len(items), 4 * items.shape[1], self.layer.device), self.layer

@@ -50,10 +50,13 @@ class MemberUnits(Units):
     def by_member(self, cells: Cells) -> tuple[Tensor, Tensor]:
         """The Gaussians (E, M, N) and the additive terms (E, A, N). Rows go last, where the CPU vectorises."""
         places, additive = self.projected(cells)
+        return ops.floored_exp2_(ops.add_product(*self.exponents(), torch.cat([places * places, places], 1))), additive
+
+    def exponents(self) -> tuple[Tensor, Tensor]:
+        """log₂ of each Gaussian at the origin, and its coefficients for [places², places]."""
         gamma = self.log_gamma.exp() * (self.unit_gamma / -math.log(2))
         scaled_mu = gamma * self.mu
-        coefficients, lifted = torch.cat([gamma, -2 * scaled_mu], 2), torch.cat([places * places, places], 1)
-        return ops.floored_exp2_(ops.add_product((scaled_mu * self.mu).sum(2, True), coefficients, lifted)), additive
+        return (scaled_mu * self.mu).sum(2, True), torch.cat([gamma, -2 * scaled_mu], 2)
 
     def projected(self, cells: Cells) -> tuple[Tensor, ...]:
         """The rows in each member's space (E, H, N), and the additive terms."""

@@ -1,6 +1,6 @@
 """How people write things: from cells to numbers, dates and categories. Each distinct cell is parsed once."""
 
-from rbf_torch.tables.cells._categories import are_signs, counted, numbers_among, warn_of_merged
+from rbf_torch.tables.cells._categories import are_signs, counted, numbering, numbers_among, warn_of_merged
 from rbf_torch.tables.cells._dates import as_moments, holds_compact_dates, holds_dates
 from rbf_torch.tables.cells._durations import holds_durations
 from rbf_torch.tables.cells._libraries import Frame, as_pandas, is_frame
@@ -32,10 +32,13 @@ from rbf_torch.tables.cells._options import (
     MOST_INPUTS,
     Reading,
 )
+from rbf_torch.tables.cells._plain import NotPlain, PlainColumn, plain_columns, plain_days, plain_numbers, plain_texts
+from rbf_torch.tables.cells._records import Records, as_frame
 from rbf_torch.tables.cells._summaries import Summaries
 from rbf_torch.tables.cells._text import (
     GAPS,
     SURE_GAPS,
+    TRUTHS,
     Origin,
     bad_cell,
     category_key,
@@ -60,15 +63,20 @@ __all__ = [
     "MOST_INPUTS",
     "NUMBER",
     "SURE_GAPS",
+    "TRUTHS",
     "Conventions",
     "Frame",
+    "NotPlain",
     "Notation",
     "Numbers",
     "Origin",
+    "PlainColumn",
     "Reading",
+    "Records",
     "Summaries",
     "are_signs",
     "as_days",
+    "as_frame",
     "as_moments",
     "as_numbers",
     "as_pandas",
@@ -93,9 +101,14 @@ __all__ = [
     "missing_columns",
     "most_bytes",
     "numbered",
+    "numbering",
     "numbers_among",
     "place",
     "places",
+    "plain_columns",
+    "plain_days",
+    "plain_numbers",
+    "plain_texts",
     "required",
     "required_by_model",
     "spellings",

@@ -42,7 +42,13 @@ def warn_of_merged(column: pd.Series, categories: Sequence[str]) -> None:
 
 
 def numbers_among(categories: Sequence[str], column: pd.Series) -> np.ndarray:
-    """Each cell's place among the categories, or −1: by its spelling, or else loosely, or else by its value."""
+    """Each cell's place among the categories, or −1."""
+    codes, texts = distinct(column)
+    return np.array([*map(numbering(categories), texts.tolist())])[codes]
+
+
+def numbering(categories: Sequence[str]) -> Callable[[str], int]:
+    """From a text to its place among the categories, or −1: by its spelling, or else loosely, or else by its value."""
 
     def by(key: Callable[[str], Hashable]) -> dict[Hashable, int]:
         alike = Counter(map(key, categories))
@@ -56,8 +62,7 @@ def numbers_among(categories: Sequence[str], column: pd.Series) -> np.ndarray:
         found = exact.get(category_key(text), loose.get(loose_key(text)))
         return by_value.get(_value(text), -1) if found is None else found
 
-    codes, texts = distinct(column)
-    return np.array([*map(number, texts.tolist())])[codes]
+    return number
 
 
 def _value(text: str) -> Decimal | str:

@@ -109,6 +109,10 @@ def as_moments(days: np.ndarray) -> np.ndarray:
     return _EPOCH + np.round(days * 86_400e6).astype("timedelta64[us]")
 
 
+def days_of(moments: np.ndarray) -> np.ndarray:
+    return (moments.astype("datetime64[us]", copy=False) - _EPOCH) / _DAY
+
+
 def _serial_days(texts: pd.Series, is_clock: bool) -> np.ndarray:
     """Smaller numbers are more likely years, and larger ones digits of a date. The last is 31 December 9999."""
     are_serial = texts.str.fullmatch(r"(0|[3-9]\d{3}|[1-9]\d{4}|2958465)([.,]\d+)?").to_numpy(bool)
@@ -169,4 +173,4 @@ def _by_first_format(texts: pd.Series, formats: list[str]) -> np.ndarray:
 
 def _as_days(cells: pd.Series, spelling: str | None) -> np.ndarray:
     moments = pd.to_datetime(cells, format=spelling, errors="coerce", utc=True, cache=False)
-    return (moments.dt.tz_localize(None).to_numpy("datetime64[us]") - _EPOCH) / _DAY
+    return days_of(moments.dt.tz_localize(None).to_numpy("datetime64[us]"))

@@ -14,6 +14,7 @@ from rbf_torch.tables.columns._features import (
     encode,
     spans,
 )
+from rbf_torch.tables.columns._parser import Parsed, Parser
 from rbf_torch.tables.columns._prepare import PreparedTable, open_table, prepare
 from rbf_torch.tables.columns._roles import Roles, weights_in
 from rbf_torch.tables.columns._schema import AS_DIGITS, conformed
@@ -29,6 +30,8 @@ __all__ = [
     "Encoding",
     "Feature",
     "NumberColumn",
+    "Parsed",
+    "Parser",
     "PreparedTable",
     "Roles",
     "StringColumn",

@@ -1,16 +1,15 @@
 """Signs that a table is unlike the one that a model was fitted to, counted over all its parts."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from rbf_torch.errors import warn
-from rbf_torch.tables.cells import Conventions
-from rbf_torch.tables.columns._features import DateColumn, Feature, NumberColumn, TextColumn, n_gaps, spans
-from rbf_torch.tables.columns._outliers import OUTLANDISH, are_beyond, wild_cells
+from rbf_torch.tables.columns._features import FEWEST_TO_JUDGE_UNITS, DateColumn, NumberColumn, TextColumn
+from rbf_torch.tables.columns._outliers import OUTLANDISH, wild_cells
+from rbf_torch.tables.columns._parser import Parsed, Parser
 
 _MANY = 0.15  # of the rows
 _ROWS_TO_JUDGE_UNITS = 4_096
@@ -18,32 +17,26 @@ _UNKNOWN_SHARE_OF_GAPS = 0.3  # for a model that does not remember its own
 
 
 class DriftMonitor:
-    def __init__(self, features: Sequence[Feature], remembered: Conventions) -> None:
-        self._features, self._usual_gaps = features, remembered.gaps
-        self._gaps, self._n_wild, self._first_wild = Counter[str](), 0, ""
+    def __init__(self, parser: Parser) -> None:
+        self._parser, self._features, self._usual_gaps = parser, parser.features, parser.conventions.gaps
+        self._gaps, self._n_wild, self._first_wild = np.zeros(len(parser.features), np.int64), 0, ""
         self._unseen, self._examples = Counter[str](), dict[str, str]()
         self._n_rows = self._n_outside = self._n_far_outside = 0
-        self._sample, self._stride = list[pd.DataFrame](), 1
+        self._sample, self._stride = list[np.ndarray](), 1
 
-    def add(self, frame: pd.DataFrame, x: Tensor, novelty: Tensor | None) -> None:
-        """Take note of some rows, their inputs and their novelty."""
-        for feature, span in zip(self._features, spans(self._features), strict=True):
-            self._gaps[feature.name] += n_gaps(feature, frame[feature.name])
-            if isinstance(feature, NumberColumn | DateColumn):
-                self._note_wild(feature, frame[feature.name], x[:, span.start].numpy())
-            elif isinstance(feature, TextColumn) and not feature.has_others:
-                unseen = frame[feature.name][~x[:, span].numpy().any(1)]
-                if len(unseen):
-                    self._unseen[feature.name] += len(unseen)
-                    self._examples.setdefault(feature.name, "" if pd.isna(unseen.iloc[0]) else str(unseen.iloc[0]))
-        self._n_rows += len(frame)
+    def add(self, rows: Parsed, novelty: Tensor | None) -> None:
+        """Take note of some rows and their novelty."""
+        self._gaps += rows.n_gaps
+        self._note_wild(rows)
+        self._note_unseen(rows)
+        self._n_rows += len(rows.x)
         if novelty is not None:
-            self._n_outside += int((novelty > 1).sum())
-            self._n_far_outside += int((novelty > 3).sum())
+            self._n_outside += int(np.count_nonzero(novelty.numpy() > 1))
+            self._n_far_outside += int(np.count_nonzero(novelty.numpy() > 3))
         # Evenly from the whole table, as each part of a sorted one is unlike the rest.
         while self._n_rows > self._stride * _ROWS_TO_JUDGE_UNITS:
-            self._sample, self._stride = [part.iloc[::2] for part in self._sample], 2 * self._stride
-        self._sample.append(frame.iloc[:: self._stride].copy())
+            self._sample, self._stride = [part[:, ::2] for part in self._sample], 2 * self._stride
+        self._sample.append(rows.values[:, :: self._stride].copy())
 
     def warn(self) -> None:
         self._warn_of_gaps()
@@ -69,18 +62,32 @@ class DriftMonitor:
                 "Correct the cell, or make it a gap with --missing."
             )
 
-    def _note_wild(self, feature: NumberColumn | DateColumn, column: pd.Series, scaled: np.ndarray) -> None:
-        are_wild = np.abs(scaled) > OUTLANDISH
-        if (limits := (feature.low, feature.high)) != (None, None):  # which hide from novelty how far a value lies
-            are_wild |= are_beyond(feature.values(column), limits)
-        if are_wild.any() and not self._n_wild:
-            self._first_wild = wild_cells(column, np.arange(len(column)) == are_wild.argmax())
-        self._n_wild += int(are_wild.sum())
+    def _note_wild(self, rows: Parsed) -> None:
+        scaled = self._parser.scaled
+        values, inputs = rows.values[scaled.columns], rows.x.numpy().take(scaled.inputs, 1).T
+        # Limits hide from novelty how far a value lies.
+        are_wild = (np.abs(inputs) > OUTLANDISH) | (values < scaled.lows) | (values > scaled.highs)
+        if (count := int(np.count_nonzero(are_wild))) and not self._n_wild:
+            at, row = divmod(int(are_wild.argmax()), len(rows.x))
+            column = rows.column(self._features[scaled.columns[at]])
+            self._first_wild = wild_cells(column, np.arange(len(column)) == row)
+        self._n_wild += count
+
+    def _note_unseen(self, rows: Parsed) -> None:
+        are_unseen = rows.values[self._parser.texts.columns] < 0
+        for at in are_unseen.any(1).nonzero()[0]:
+            feature = self._features[self._parser.texts.columns[at]]
+            if isinstance(feature, TextColumn) and not feature.has_others:
+                self._unseen[feature.name] += int(are_unseen[at].sum())
+                if feature.name not in self._examples:
+                    cell = rows.column(feature).iloc[are_unseen[at].argmax()]
+                    self._examples[feature.name] = "" if pd.isna(cell) else str(cell)
 
     def _warn_of_gaps(self) -> None:
         """Of any in a column that had none, and of more than chance explains in the others."""
-        for feature in self._features:
-            name, count, n_rows = feature.name, self._gaps[feature.name], self._n_rows
+        for at in self._gaps.nonzero()[0]:
+            feature, count, n_rows = self._features[at], int(self._gaps[at]), self._n_rows
+            name = feature.name
             share = _UNKNOWN_SHARE_OF_GAPS if self._usual_gaps is None else self._usual_gaps.get(name, 0)
             is_empty = count == n_rows and share**n_rows < 0.01
             most = share and share * n_rows + 4 * (share * (1 - share) * n_rows) ** 0.5 + max(n_rows / 20, 2)
@@ -96,12 +103,12 @@ class DriftMonitor:
 
     def _rescaled(self) -> str | None:
         """Smaller units crowd a column near 0, where no single row need look strange."""
-        sample = pd.concat(self._sample) if self._sample else None
+        if self._n_rows < FEWEST_TO_JUDGE_UNITS:
+            return None
         factors = {
             feature.name: factor
-            for feature in self._features
-            if sample is not None and isinstance(feature, NumberColumn)
-            if (factor := feature.change_of_units(sample[feature.name]))
+            for feature, values in zip(self._features, np.concatenate(self._sample, 1), strict=True)
+            if isinstance(feature, NumberColumn) and (factor := feature.change_of_units(values))
         }
         if not factors:
             return None

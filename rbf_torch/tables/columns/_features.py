@@ -1,6 +1,7 @@
 """How each column of a table becomes inputs of the network."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from rbf_torch.nn.parts import RARE_LEVEL
 from rbf_torch.tables.cells import GAPS, as_days, as_moments, as_numbers, distinct, numbers_among, place, spellings
 
 _LONGEST_STRING = 10_000
-_FEWEST_TO_JUDGE_UNITS = 20
+FEWEST_TO_JUDGE_UNITS = 20
 _ENOUGH_FOR_QUANTILES = 2**16
 FARTHEST = 1e9  # standard deviations: as far from every centre as anything, yet its square is finite
 PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}  # days
@@ -68,11 +69,15 @@ class NumberColumn(_Column):
         # Rounded to a millionth of the spread, or a 0 would come back as 1e-16.
         return (inputs[:, 0] * self.scale + self.mean).round(min(6 - int(np.log10(self.scale)), 300)) + 0.0
 
-    def change_of_units(self, column: pd.Series) -> float | None:
+    def change_of_units(self, column: pd.Series | np.ndarray) -> float | None:
         """A factor, beyond 2 and beyond chance, by which the values differ in size but not in relative spread."""
-        values = as_numbers(column)
-        n_values = int((np.abs(values) > 0).sum())
-        if not self.sizes or n_values < _FEWEST_TO_JUDGE_UNITS:
+        values = column if isinstance(column, np.ndarray) else as_numbers(column)
+        sizes = np.abs(values)
+        if not self.sizes or (n_values := int(np.count_nonzero(sizes > 0))) < FEWEST_TO_JUDGE_UNITS:
+            return None
+        # A median that has moved so far has half the values beyond it. Counting is quicker than sorting.
+        usual = math.exp(self.sizes[1])
+        if 2 * max(np.count_nonzero(sizes > 2 * usual), n_values - np.count_nonzero(sizes >= usual / 2)) < n_values:
             return None
         (low, middle, high), (new_low, new_middle, new_high) = self.sizes, size_quartiles(values)
         spread, shift = high - low, new_middle - middle
@@ -184,8 +189,12 @@ def n_gaps(feature: Feature, column: pd.Series) -> int:
     if isinstance(feature, NumberColumn | DateColumn):
         return int(np.count_nonzero(pd.isna(column.to_numpy())))
     codes, texts = distinct(column)
-    marks = GAPS - {text.lower() for text in getattr(feature, "categories", GAPS)} | {""}
-    return int(texts.str.lower().isin(marks).to_numpy(bool)[codes].sum())
+    return int(texts.str.lower().isin(marks_of_gaps(feature)).to_numpy(bool)[codes].sum())
+
+
+def marks_of_gaps(feature: TextColumn | StringColumn) -> frozenset[str]:
+    """In lower case. A mark that is one of the column's categories is no gap."""
+    return GAPS - {text.lower() for text in getattr(feature, "categories", GAPS)} | {""}
 
 
 def some_of(values: np.ndarray) -> np.ndarray:
