@@ -118,8 +118,8 @@ class Front:
         return self._add("RegexFullMatch", texts, pattern=pattern)
 
     def _looked_up(self, texts: str, numbers: dict[str, int], default: int) -> str:
-        table = {"keys_strings": [*numbers], "values_int64s": [*numbers.values()], "default_int64": default}
-        return self._add("LabelEncoder", texts, domain="ai.onnx.ml", **table)
+        table: dict[str, Any] = {"keys_strings": [*numbers], "values_int64s": [*numbers.values()]}
+        return self._add("LabelEncoder", texts, domain="ai.onnx.ml", default_int64=default, **table)
 
     def _required(self, holds: str, values: str, message: str) -> str:
         """The values, if it holds for all. ONNX has no assertion, but runtimes name a node whose index is too large."""
@@ -136,9 +136,8 @@ class Front:
         return outputs[0]
 
     def _constant(self, value: Any) -> str:
-        if isinstance(value, bytes):
-            return self._add("Constant", value=helper.make_tensor("", TensorProto.STRING, [], [value]))
-        return self._add("Constant", value=onnx.numpy_helper.from_array(np.array(value)))
+        array = np.array(value, object if isinstance(value, bytes) else None)
+        return self._add("Constant", value=onnx.numpy_helper.from_array(array))
 
 
 def _spellings(categories: Sequence[str]) -> list[str]:

@@ -85,7 +85,7 @@ class DriftMonitor:
 
     def _warn_of_gaps(self) -> None:
         """Of any in a column that had none, and of more than chance explains in the others."""
-        for at in self._gaps.nonzero()[0]:
+        for at in self._gaps.nonzero()[0].tolist():
             feature, count, n_rows = self._features[at], int(self._gaps[at]), self._n_rows
             name = feature.name
             share = _UNKNOWN_SHARE_OF_GAPS if self._usual_gaps is None else self._usual_gaps.get(name, 0)

@@ -34,7 +34,7 @@ class FullSum(Sum):
             lifted *= math.log(2) ** -2 if has_root else -1 / math.log(2)
             self._terms.append((scales[:, None] ** 2, lifted.mT.contiguous()))
         self._arrays = [(squares.numpy()[:, 0], matrix.numpy()) for squares, matrix in self._terms]
-        self._weight, self._ramps = self.weight.numpy(), torch.arange(RAMPS, dtype=beta.dtype).numpy()
+        self._weight, self._ramps = self.weight.numpy(), np.arange(RAMPS, dtype=beta.numpy().dtype)
         self._rough, smooth, *self._steps = kernel.sizes.tolist()
         self._slope, self._offset, self._rest = math.log(2) * (smooth / 3) ** 0.5, 1.5 * (smooth / 3) ** 0.5, smooth / 4
         self._recall = _Recall(units, centers, beta) if len(units.recall) else None

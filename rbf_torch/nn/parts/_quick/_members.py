@@ -53,7 +53,7 @@ class MemberSum(Sum):
 
 
 def _projections(units: MemberUnits, columns: Columns) -> tuple[Tensor, Tensor]:
-    """Features and projection as one linear map to E·(H + A) outputs: from [bumps, values], and a row for each level."""
+    """Features and projection as one linear map to E·(H + A) outputs: of [bumps, values], and of each level."""
     n_members, n_numbers = len(units.mu), len(columns.numbers)
     by_column = (units.projection * units.scale).unflatten(2, (n_numbers + len(columns.starts) - 1, -1))
     of_numbers, of_texts = by_column.permute(2, 0, 1, 3).tensor_split([n_numbers])  # (columns, E, H + A, R)

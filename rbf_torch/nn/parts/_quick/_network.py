@@ -39,7 +39,9 @@ class QuickNetwork:
         """It needs rows in a plain tensor on the CPU, and weights that no hook works out."""
         if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(weight := head.weight) is not nn.Parameter:
             return False
-        if type(x) is not Tensor or x.layout != torch.strided or x.is_nested or torch.func.debug_unwrap(x) is not x:
+        if type(x) is not Tensor or x.layout != torch.strided or x.is_nested:
+            return False
+        if torch.func.debug_unwrap(rows := x.detach()) is not rows:  # inside vmap or grad
             return False
         are_floats = all(tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64) for tensor in (x, weight))
         return are_floats and x.shape[1:] == (layer.in_features,)
