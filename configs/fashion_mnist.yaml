@@ -2,6 +2,8 @@
 #   python examples/fashion_mnist.py --config configs/fashion_mnist.yaml --data.folder FOLDER
 seed_everything: 0
 linear_learning_rate: 0.01
+on_sphere: true # the RBF head gets features of one length
+centers_per_class: 8 # after training, ellipsoids take the place of the trained head
 data:
   n_unseen: 0 # classes that are left out of training
   batch_size: 128
@@ -12,6 +14,7 @@ model:
   in_features: 64
   n_centers: 64
   widths: center
+  width_spread: 0.0 # narrow units would pull the features onto their centres, strange ones too
   projection: false
   learning_rate: 0.01
   backbone_learning_rate: 0.01

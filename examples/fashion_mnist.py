@@ -5,6 +5,7 @@ python examples/fashion_mnist.py --config configs/fashion_mnist.yaml --data.fold
 
 FOLDER holds the data set's four gzipped idx files. Both models start from the same CNN and see the same batches.
 With --data.n_unseen, that many classes are left out of training, and each model has to tell their test images apart.
+With --centers_per_class, `fit_ellipsoids` replaces the trained RBF head, and its largest activation is the score.
 """
 
 import copy
@@ -21,7 +22,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
-from rbf_torch import InputError
+import rbf_torch as rbf
 from rbf_torch.training import RBFModule, TensorDataModule
 
 N_CLASSES = 10
@@ -45,7 +46,7 @@ class FashionMNIST(TensorDataModule):
 
     def __init__(self, folder: str, n_unseen: int = 0, batch_size: int = 128, seed: int = 0) -> None:
         if not 0 <= n_unseen <= N_CLASSES - 2:
-            raise InputError(f"n_unseen must be from 0 to {N_CLASSES - 2}, not {n_unseen}.")
+            raise rbf.InputError(f"n_unseen must be from 0 to {N_CLASSES - 2}, not {n_unseen}.")
         order = torch.randperm(N_CLASSES, generator=torch.Generator().manual_seed(seed))
         n_seen = N_CLASSES - n_unseen
 
@@ -72,6 +73,13 @@ class CNN(nn.Sequential):
             *(nn.Flatten(), nn.Linear(32 * 7 * 7, out_features), nn.BatchNorm1d(out_features), nn.ReLU()),
         )
         self.to(memory_format=torch.channels_last)  # pooling on the CPU is much faster this way
+
+
+class OnSphere(nn.Module):
+    """Scales each row of features to one length, so that a distance no longer depends on an image's contrast."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return 4 * nn.functional.normalize(features)
 
 
 class LinearHead(LightningModule):
@@ -107,33 +115,53 @@ def mahalanobis(features: Tensor, known: Tensor, labels: Tensor) -> Tensor:
     return torch.cdist(features @ whiten, means @ whiten).amin(1)
 
 
+def nearest_cosines(features: Tensor, known: Tensor) -> Tensor:
+    """The cosines (N, 50) with the nearest rows of `known`, nearest first."""
+    features, known = nn.functional.normalize(features), nn.functional.normalize(known)
+    return torch.cat([(batch @ known.T).topk(min(50, len(known))).values for batch in features.split(256)])
+
+
 @torch.no_grad()
-def evaluate(model: RBFModule | LinearHead, data: FashionMNIST) -> dict[str, float]:
-    """Accuracy on the seen classes' test images, and each score's AUROC for seen against unseen."""
+def in_batches(module: nn.Module, x: Tensor) -> Tensor:
+    return torch.cat([module(batch) for batch in x.split(256)])
+
+
+def evaluate(model: RBFModule | LinearHead, data: FashionMNIST, centers_per_class: int) -> dict[str, float]:
+    """Accuracy on the seen classes' images, and each score's AUROC for seen against unseen test images."""
     model.cpu().eval()
+    known, labels = in_batches(model.backbone, data.images[data.training_rows]), data.labels[data.training_rows]
+    ellipsoids = rbf.fit_ellipsoids(known, labels, centers_per_class) if centers_per_class else None
+    head = ellipsoids if ellipsoids and isinstance(model, RBFModule) else model.network
 
-    def features_of(images: Tensor) -> Tensor:
-        return torch.cat([model.backbone(batch) for batch in images.split(256)])
-
-    features, is_seen = features_of(data.test_images), data.test_labels < data.n_seen
-    logits = model.network(features)
-    results = {"test accuracy": (logits.argmax(1) == data.test_labels)[is_seen].double().mean().item()}
+    held_out = in_batches(nn.Sequential(model.backbone, head), data.images[data.validation_rows])
+    features, is_seen = in_batches(model.backbone, data.test_images), data.test_labels < data.n_seen
+    logits = in_batches(head, features)
+    results = {
+        "validation accuracy": (held_out.argmax(1) == data.labels[data.validation_rows]).double().mean().item(),
+        "test accuracy": (logits.argmax(1) == data.test_labels)[is_seen].double().mean().item(),
+    }
     if not data.unseen:
         return results
-    rows = data.training_rows
+    cosines = nearest_cosines(features, known)
     familiarity = {
         "max softmax": logits.double().softmax(1).amax(1),
         "max logit": logits.amax(1),
-        "Mahalanobis": -mahalanobis(features, features_of(data.images[rows]), data.labels[rows]),
+        "Mahalanobis": -mahalanobis(features, known, labels),
+        "1st neighbour": cosines[:, 0],
+        "50th neighbour": cosines[:, -1],
     }
-    if isinstance(model, RBFModule):
-        familiarity["max activation"] = model.network.layer(features).amax(1)
+    if isinstance(head, rbf.RBFNetwork):
+        familiarity["max activation"] = in_batches(head.layer, features).amax(1)
+    elif ellipsoids:
+        familiarity["ellipsoids"] = in_batches(ellipsoids.layer, features).amax(1)
     return results | {f"AUROC, {name}": roc_auc_score(is_seen, score) for name, score in familiarity.items()}
 
 
 class FashionCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--linear_learning_rate", type=float, default=0.01, help="The linear model's peak rate.")
+        parser.add_argument("--on_sphere", type=bool, default=False, help="Give the RBF head features of one length.")
+        parser.add_argument("--centers_per_class", type=int, default=0, help="Ellipsoids to fit, or 0 for none.")
         parser.link_arguments("seed_everything", "data.seed")
         parser.link_arguments("model.in_features", "model.backbone.init_args.out_features")
         parser.link_arguments("data.n_seen", "model.out_features", apply_on="instantiate")
@@ -152,18 +180,18 @@ def main() -> None:
     )
     data, backbone = cli.datamodule, copy.deepcopy(cli.model.backbone)
     linear = LinearHead(backbone, cli.config["model.in_features"], data.n_seen, cli.config["linear_learning_rate"])
+    if cli.config["on_sphere"]:
+        cli.model.backbone = nn.Sequential(cli.model.backbone, OnSphere())
     print(f"Unseen classes: {data.unseen}")
     for head, model in (("rbf", cli.model), ("linear", linear)):
-        trainer = cli.instantiate_trainer()
-        trainer.fit(model, data)
-        results = {"validation accuracy": trainer.callback_metrics["val_accuracy"], **evaluate(model, data)}
-        for name, value in results.items():
+        cli.instantiate_trainer().fit(model, data)
+        for name, value in evaluate(model, data, cli.config["centers_per_class"]).items():
             print(f"{head:8}{name:24}{value:.4f}", flush=True)
 
 
 if __name__ == "__main__":
     try:
         main()
-    except (InputError, OSError) as error:
+    except (rbf.InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -9,6 +9,7 @@ from .fitting import RidgeFit as RidgeFit
 from .fitting import Score as Score
 from .fitting import Selection as Selection
 from .fitting import calibrate as calibrate
+from .fitting import fit_ellipsoids as fit_ellipsoids
 from .fitting import fit_full as fit_full
 from .fitting import fit_logistic as fit_logistic
 from .fitting import fit_ridge as fit_ridge

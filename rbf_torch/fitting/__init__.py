@@ -1,6 +1,7 @@
 """Networks joined with solvers: heads, models of all the rows, the choice of M, γ and λ, and what to trust."""
 
 from rbf_torch.fitting._candidates import Score
+from rbf_torch.fitting._ellipsoids import fit_ellipsoids
 from rbf_torch.fitting._family import KernelFamily
 from rbf_torch.fitting._full import fit_full
 from rbf_torch.fitting._grow import grow, prune
@@ -25,6 +26,7 @@ __all__ = [
     "Score",
     "Selection",
     "calibrate",
+    "fit_ellipsoids",
     "fit_full",
     "fit_logistic",
     "fit_network",
