@@ -1,11 +1,15 @@
 import gzip
+import importlib
 import re
 import runpy
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 ROOT = Path(__file__).parent.parent
 
@@ -29,7 +33,9 @@ def write_idx(path, values):
     path.write_bytes(gzip.compress(header + values.astype(np.uint8).tobytes()))
 
 
-def test_both_heads_learn_made_up_images(run, tmp_path):
+@pytest.fixture
+def folder(tmp_path):
+    """Fashion-MNIST's four files, with a noisy pattern for each class."""
     random = np.random.default_rng(0)
     patterns = random.integers(200, size=(10, 28, 28))
     for part, n_images in (("train", 400), ("t10k", 100)):
@@ -38,14 +44,42 @@ def test_both_heads_learn_made_up_images(run, tmp_path):
         write_idx(
             tmp_path / f"{part}-images-idx3-ubyte.gz", patterns[labels] + random.integers(50, size=(n_images, 28, 28))
         )
+    return tmp_path
+
+
+@pytest.mark.parametrize("config", ["configs/fashion_mnist.yaml", "tests/stored/fashion_mnist.yaml"])
+def test_both_heads_learn_made_up_images(run, folder, config):
     flags = "--data.n_unseen 4 --data.batch_size 16 --model.n_centers 12 --trainer.enable_progress_bar false"
-    config = ROOT / "configs/fashion_mnist.yaml"
-    printed = run("fashion_mnist.py", "--config", config, "--data.folder", tmp_path, *flags.split())
+    printed = run("fashion_mnist.py", "--config", ROOT / config, "--data.folder", folder, *flags.split())
     results = {(head, name): float(value) for head, name, value in re.findall(r"(\w+) +(.+?) +(\d\.\d+)", printed)}
     for head in ("rbf", "linear"):
-        for name in ("test accuracy", "AUROC, max softmax", "AUROC, max logit", "AUROC, Mahalanobis"):
-            assert results[head, name] > 0.9
+        assert results[head, "test accuracy"] > 0.9
+        for score in ("max softmax", "max logit", "Mahalanobis", "1st neighbour"):
+            assert results[head, f"AUROC, {score}"] > 0.9
     assert results["rbf", "AUROC, max activation"] > 0.9
+    assert (results.get(("linear", "AUROC, ellipsoids"), 0) > 0.9) == config.startswith("configs")
+
+
+def test_every_head_learns_on_a_frozen_backbone(folder, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example, tensors = importlib.import_module("frozen_backbone"), []
+    torch.manual_seed(0)
+    backbone = nn.Sequential(nn.Conv2d(3, 8, 4, 4), nn.ReLU(), nn.Flatten())
+    for part in ("train", "t10k"):
+        images, labels = (example.read_idx(next(folder.glob(f"{part}-{kind}-*"))) for kind in ("images", "labels"))
+        tensors += [example.features_of(backbone, images, 16), labels.long()]
+    example.compare(*tensors, n_centers=20)
+    accuracies = [float(value) for value in re.findall(r"accuracy (\d\.\d+)", capsys.readouterr().out)]
+    assert len(accuracies) == 3
+    assert min(accuracies) > 0.9
+
+
+def test_the_frozen_backbone_names_the_package_that_it_needs(run, folder, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(SystemExit, match="2"):
+        run("frozen_backbone.py", folder)
+    assert "pip install transformers" in capsys.readouterr().err
 
 
 @pytest.mark.slow

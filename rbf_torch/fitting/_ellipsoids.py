@@ -14,6 +14,7 @@ from rbf_torch.solvers import Alpha
 from rbf_torch.solvers.kmeans import quick_centers
 
 _ROWS_FOR_A_SHAPE = 20  # a class gets no more than one unit for so many rows, and lends each as many
+_LEAST_SHARE = 0.01  # of the variance of all rows, in a unit. Narrower ones would show float32's rounding
 _TYPICAL_R2 = 0.25  # narrower units would leave the ridge head too little overlap
 
 
@@ -62,7 +63,7 @@ def fit_ellipsoids(
         layer = _round_layer(x, torch.cat(centers), size, generator)
         pairs = [_covariances(rows, mu, layer.projection) for rows, mu in zip(classes, centers, strict=True)]
         covariances, counts = map(torch.cat, zip(*pairs, strict=True))
-        _shape(layer, covariances, counts / len(x), shrinkage, 1 / starting_gamma(x))
+        _shape(layer, _widened(covariances, 1 / starting_gamma(x)), counts / len(x), shrinkage)
     network = RBFNetwork(layer, int(y.max()) + 1)
     fit_ridge(network, [(x[tile], y[tile]) for tile in ops.row_tiles(len(x), size**2, x.device)], alpha=alpha)
     return network
@@ -101,8 +102,7 @@ def _round_layer(x: Tensor, mu: Tensor, size: int, generator: torch.Generator | 
 
 
 def _covariances(rows: Tensor, mu: Tensor, projection: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Those (k, d, d) of one class's rows around their nearest centres, each drawn towards the whole class's, and
-    the numbers of rows (k,)."""
+    """For each centre of one class, its rows' covariance (k, d, d), drawn towards the class's, and their count."""
     nearest, device = ops.nearest_rows(rows, mu, 1)[1][:, 0], ops.solving_device(rows.device)
     gaps, nearest = (rows - mu[nearest]).to(device).double(), nearest.to(device)
     if projection is not None:
@@ -114,16 +114,23 @@ def _covariances(rows: Tensor, mu: Tensor, projection: Tensor | None) -> tuple[T
     return (scatters + borrowed) / (counts + _ROWS_FOR_A_SHAPE)[:, None, None], counts
 
 
-def _shape(layer: RBFLayer, covariances: Tensor, shares: Tensor, shrinkage: float, total_variance: float) -> None:
+def _widened(covariances: Tensor, total_variance: float) -> Tensor:
+    """With as much added in all directions as it takes for the units to reach new rows."""
+    own, identity = float(covariances.diagonal(0, 1, 2).sum(1).mean()), _identity_like(covariances)
+    has_no_shape = own <= 1e-12 * total_variance  # each row is a centre
+    least = total_variance * (1 if has_no_shape else _LEAST_SHARE)
+    return covariances + max(least - own, 0) / len(identity) * identity
+
+
+def _shape(layer: RBFLayer, covariances: Tensor, shares: Tensor, shrinkage: float) -> None:
     """Set the axes A, with AᵀA = Σ⁻¹ up to a factor, and γ. `shares` (M,) are the units' shares of the rows."""
-    identity = torch.eye(covariances.shape[1], dtype=covariances.dtype, device=covariances.device)
     variance = float(covariances.diagonal(0, 1, 2).mean())
-    if variance <= 1e-12 * total_variance:  # each row is a centre, and has no shape to give
-        covariances, variance = identity.expand_as(covariances), total_variance / len(identity)
-    else:
-        covariances = covariances / variance
-    axes = torch.linalg.inv(torch.linalg.cholesky(covariances + shrinkage * identity))
+    axes = torch.linalg.inv(torch.linalg.cholesky(covariances / variance + shrinkage * _identity_like(covariances)))
     mean_r2 = float(shares @ (axes @ covariances * axes).sum((1, 2)))
     assert layer.axes is not None
     layer.axes.copy_(axes.to(layer.dtype))
-    layer.log_gamma.fill_(math.log(_TYPICAL_R2 / (mean_r2 * variance)))
+    layer.log_gamma.fill_(math.log(_TYPICAL_R2 / mean_r2))
+
+
+def _identity_like(matrices: Tensor) -> Tensor:
+    return torch.eye(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device)
