@@ -1,5 +1,6 @@
 # A small CNN with an RBF head, beside the same CNN with a linear head:
 #   python examples/fashion_mnist.py --config configs/fashion_mnist.yaml --data.folder FOLDER
+# Add --data.n_unseen 4 to see how well each notices classes that it was not trained on.
 seed_everything: 0
 linear_learning_rate: 0.01
 on_sphere: true # the RBF head gets features of one length

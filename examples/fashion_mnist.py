@@ -79,7 +79,7 @@ class OnSphere(nn.Module):
     """Scales each row of features to one length, so that a distance no longer depends on an image's contrast."""
 
     def forward(self, features: Tensor) -> Tensor:
-        return 4 * nn.functional.normalize(features)
+        return 4 * nn.functional.normalize(features)  # long beside the steps that Adam moves a centre by
 
 
 class LinearHead(LightningModule):
