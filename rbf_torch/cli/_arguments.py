@@ -135,6 +135,9 @@ def parser() -> argparse.ArgumentParser:
             help="CSV, or as its name says: .tsv, .parquet, .csv.gz, .csv.bz2 or .csv.xz; default: standard output",
         )
     export.add_argument("-o", "--output", type=Path, required=True, metavar="ONNX", help="the file to write")
+    export.add_argument(
+        "--inputs", choices=["x", "columns"], help="one matrix x (the default), or an input for each column, text too"
+    )
     predict.add_argument(
         "--keep", action="append", default=[], metavar="COLUMN", help="copy a column to the output; may be repeated"
     )

@@ -45,7 +45,7 @@ def centers(options: Namespace) -> None:
 
 def export(options: Namespace) -> None:
     model = _model(options, takes_several=True)
-    inputs = getattr(options, "inputs", None) or ("columns" if isinstance(model, MultiTargetModel) else "x")
+    inputs = options.inputs or ("columns" if isinstance(model, MultiTargetModel) else "x")
     model.export(options.output, inputs=inputs)
     if inputs == "columns":
         say(

@@ -65,7 +65,7 @@ def fit_ellipsoids(
         covariances, counts = map(torch.cat, zip(*pairs, strict=True))
         _shape(layer, _widened(covariances, 1 / starting_gamma(x)), counts / len(x), shrinkage)
     network = RBFNetwork(layer, int(y.max()) + 1)
-    fit_ridge(network, [(x[tile], y[tile]) for tile in ops.row_tiles(len(x), size**2, x.device)], alpha=alpha)
+    fit_ridge(network, x, y, alpha=alpha)
     return network
 
 

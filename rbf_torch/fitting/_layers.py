@@ -20,10 +20,10 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def activations(layer: Layer, source: Iterable[Rows], width: int = 0) -> Iterator[tuple[Rows, Tensor]]:
     """Tiles of rows on the layer's device, each with its z (n, M), for work that makes `width` numbers from a row."""
-    device = layer.device
+    device, width = layer.device, max(width, getattr(layer, "numbers_per_row", layer.n_centers))
     for rows in source:
         x, weights = rows.x, rows.weights
-        for tile in ops.row_tiles(len(x), max(width, layer.n_centers, *getattr(x, "shape", ())[1:]), device):
+        for tile in ops.row_tiles(len(x), max([width, *getattr(x, "shape", ())[1:]]), device):
             items = ops.moved(x[tile], device) if isinstance(x, Tensor) else x[tile]
             tile_weights = None if weights is None else ops.moved(weights[tile], device)
             yield Rows(items, ops.moved(rows.y[tile], device), tile_weights), layer(items)

@@ -136,6 +136,13 @@ class RBFLayer(nn.Module):
         return nn.functional.hardtanh(self.log_gamma.to(dtype), *_LOG_GAMMA_BOUNDS[dtype]).exp()
 
     @property
+    def numbers_per_row(self) -> int:
+        """The size of the largest tensor that `forward` makes from one row. It sets the size of a tile."""
+        n_axes, size = 1 if self.axes is None else self.axes.shape[1], self._n_dimensions
+        is_lifted = self.axes is not None and n_axes == size
+        return max(self.in_features, *((self.n_centers, size**2) if is_lifted else (self.n_centers * n_axes,)))
+
+    @property
     def metric(self) -> Tensor:
         """The matrices P (M, d, d), with which a unit's scaled squared distance is (x − μ_m)ᵀ·P_m·(x − μ_m)."""
         gamma, axes = self.gamma.expand(self.n_centers, self._n_dimensions), self.axes

@@ -121,7 +121,8 @@ class RBFNetwork(nn.Module):
         weight, is_tensor = self.head.weight, isinstance(items, Tensor)
         device = getattr(items, "device", weight.device)
         outputs = torch.empty(0, len(weight), dtype=weight.dtype, device=device)
-        for tile in ops.row_tiles(len(items), max(weight.shape[1], *getattr(items, "shape", [])[1:], 1), weight.device):
+        width = max(getattr(self.layer, "numbers_per_row", weight.shape[1]), *getattr(items, "shape", [])[1:], 1)
+        for tile in ops.row_tiles(len(items), width, weight.device):
             part: Any = items[tile]
             part = forward(ops.moved(part, weight.device) if is_tensor else part).to(device)
             if tile.start == 0:  # made from a result, so that under vmap it has the batch's dimension too
