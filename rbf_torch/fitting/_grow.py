@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rbf_torch import checks, ops
 from rbf_torch.data import Rows, distinct_rows
-from rbf_torch.errors import InputError, warn
+from rbf_torch.errors import InputError, collected_warnings, warn
 from rbf_torch.fitting._inputs import checked_source
 from rbf_torch.fitting._layers import activations
 from rbf_torch.fitting._ridge import fit_ridge
@@ -165,5 +165,7 @@ def _least_alpha(subsets: Subsets, alpha: Alpha, dtype: torch.dtype) -> float:
 
 def _fitted(like: RBFNetwork, layer: RBFLayer, rows: Rows, alpha: Alpha) -> RBFNetwork:
     network = RBFNetwork(layer, like.head.out_features, bias=like.head.bias is not None)
+    with collected_warnings():  # a few chosen centres often need no penalty, so the path's edge is no fault
+        alpha = fit_ridge(network, rows.x, rows.y, alpha=alpha, sample_weight=rows.weights).alpha
     fit_ridge(network, rows.x, rows.y, alpha=alpha, sample_weight=rows.weights)
     return network
