@@ -251,9 +251,9 @@ class PartPlanner:
         return Members(effort.members, effort.member_centers, steps, 256, decay)
 
     def _grown(self, hopeless: float = math.inf) -> Grown:
-        """A short table gets twice the folds, so that each misses fewer rows. Its classes are soon learned."""
+        """A short table gets twice the folds, so that each misses fewer rows, and pays with fewer, longer steps."""
         effort, is_short = self.effort, len(self.problem) < _SHORT_TABLE
-        haste = 2 if is_short and self.problem.task.n_classes else 1
+        haste = 1 if not is_short else 2 if self.problem.y.shape[1] == 1 else 4
         in_file = effort.numbers_in_a_part / (24 * effort.grown_folds * (self.problem.y.shape[1] + 5))
         rounds = max(int(min(effort.grown_rounds, in_file) / haste), 4)
         return Grown(effort.grown_folds * (1 + is_short), rounds, effort.grown_rate * haste**0.5, hopeless)

@@ -164,7 +164,7 @@ def test_the_head_of_a_blend_learns_from_streamed_rows():
 @pytest.mark.parametrize("n_classes", [None, 12])
 def test_a_smooth_target_or_many_classes_get_a_large_network(monkeypatch, n_classes):
     monkeypatch.setattr("rbf_torch.recipe._parts._FAR_BEHIND", 1.0)
-    small = recipe._parts.Effort(256, 5, 128, 2, 32, 600, 2, 8, 0.3, 300, 1e5)
+    small = recipe._parts.Effort(256, 5, 128, 2, 32, 600, 2, 8, 0.3, 300, 32, 1e5)
     monkeypatch.setitem(recipe._parts.EFFORTS, "normal", small)
     x = torch.randn(6000, 6)
     angle = (x[:, :3].sum(1)).atan2(x[:, 3:].sum(1))
