@@ -6,10 +6,10 @@ import lazy_loader
 
 from rbf_torch.tables._fit import FitCallback as FitCallback
 from rbf_torch.tables._fit import FitInterrupted
-from rbf_torch.tables._fit import FitOptions as FitOptions
 from rbf_torch.tables._fit import TableFit as TableFit
 from rbf_torch.tables._goal import Goal as Goal
 from rbf_torch.tables._model import TableModel
+from rbf_torch.tables._options import FitOptions as FitOptions
 from rbf_torch.tables._several import MultiTargetModel
 from rbf_torch.tables._write import as_csv, predictions_as_csv, replace_file, replace_files
 from rbf_torch.tables.cells import Reading

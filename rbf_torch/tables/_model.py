@@ -14,8 +14,9 @@ from rbf_torch.errors import InputError
 from rbf_torch.fitting import Calibration, Intervals, Novelty
 from rbf_torch.nn import ColumnWarp, Model, RBFNetwork
 from rbf_torch.tables import _file
-from rbf_torch.tables._fit import FitCallback, FitInterrupted, FitOptions, Table, fit_targets, write
+from rbf_torch.tables._fit import FitCallback, FitInterrupted, fit_targets, write
 from rbf_torch.tables._onnx import as_onnx
+from rbf_torch.tables._options import FitOptions, Table
 from rbf_torch.tables._predictor import Extras, NewRows, Predictor
 from rbf_torch.tables._several import MultiTargetModel
 from rbf_torch.tables._write import replace_file

@@ -154,3 +154,19 @@ def test_a_table_of_categories_alone(tmp_path):
     model = TableModel.fit(frame[:240], "y", effort="fast", report=tmp_path / "r.html")
     assert model.evaluate(frame[240:])["accuracy"] > 0.95
     assert "grown" in (tmp_path / "r.html").read_text()
+
+
+def test_a_lone_column_of_many_categories_is_scored_on_the_categories_that_it_has():
+    random = np.random.default_rng(0)
+    shop = random.integers(500, size=1500)
+    frame = pd.DataFrame({"shop": [f"s{number}" for number in shop], "y": random.normal(size=500)[shop]})
+    held_out = TableModel.fit(frame.assign(y=frame["y"] + 0.1 * random.normal(size=1500)), "y", effort="fast").summary[
+        "held_out"
+    ]
+    assert held_out["network"] < 0.7 * held_out["constant"]
+
+
+def test_a_column_in_steps_of_two_is_no_counter():
+    frame = pd.DataFrame({"area": np.arange(20.0, 100, 2), "town": ["Ely", "Rye"] * 20})
+    model = TableModel.fit(frame.assign(y=3 * frame["area"]), "y", method="linear")
+    assert model.predict(frame).to_numpy() == pytest.approx(3 * frame["area"], rel=0.01)
