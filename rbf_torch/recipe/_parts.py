@@ -35,6 +35,7 @@ _MANY_OUTPUTS = 10  # for which a member has too few centres, and a grown unit t
 _ROWS_TO_START_FREE = 20_000
 _TINY_TABLE, _MOST_COLUMNS_TO_BE_SMOOTH = 300, 32
 _LITTLE_NOISE = 0.05  # of the variance
+_MANY_ROUNDS = 100  # of growth. Fewer have long steps already
 _OVERFITTED = 1.5  # held-out loss over training loss
 _FAR_BEHIND = 2.5  # times another part's held-out loss
 
@@ -253,7 +254,9 @@ class PartPlanner:
     def _grown(self, hopeless: float = math.inf) -> Grown:
         """A short table gets twice the folds, so that each misses fewer rows, and pays with fewer, longer steps."""
         effort, is_short = self.effort, len(self.problem) < _SHORT_TABLE
-        haste = 1 if not is_short else 2 if self.problem.y.shape[1] == 1 else 4
+        haste = 1
+        if is_short and effort.grown_rounds >= _MANY_ROUNDS:
+            haste = 2 if self.problem.y.shape[1] == 1 else 4
         in_file = effort.numbers_in_a_part / (24 * effort.grown_folds * (self.problem.y.shape[1] + 5))
         rounds = max(int(min(effort.grown_rounds, in_file) / haste), 4)
         return Grown(effort.grown_folds * (1 + is_short), rounds, effort.grown_rate * haste**0.5, hopeless)
