@@ -38,11 +38,12 @@ def test_classes_are_scored_as_by_scikit_learn(n_outputs):
 def test_labels_are_scored_as_by_scikit_learn():
     task, y, outputs = problem("multilabel", 3)
     shares, weights = outputs.values.sigmoid(), outputs.weights
-    log_loss = np.mean([metrics.log_loss(y[:, j], shares[:, j], sample_weight=weights) for j in range(3)])
+    truth, predicted, given = y.numpy(), shares.numpy(), {"sample_weight": weights.numpy()}
+    log_loss = np.mean([metrics.log_loss(truth[:, j], predicted[:, j], **given) for j in range(3)])
     assert task.loss(outputs.values, y, weights) == pytest.approx(log_loss)
     assert (task.row_losses(outputs.values, outputs.y) * weights).mean() == pytest.approx(log_loss)
-    assert 1 - task.score(outputs) == pytest.approx(metrics.hamming_loss(y, shares > 0.5, sample_weight=weights))
-    brier = metrics.mean_squared_error(y, shares, sample_weight=weights)
+    assert 1 - task.score(outputs) == pytest.approx(metrics.hamming_loss(truth, predicted > 0.5, **given))
+    brier = metrics.mean_squared_error(truth, predicted, **given)
     assert task.validation_losses(outputs, outputs) == pytest.approx((brier, brier))
     assert torch.equal(task.predict(outputs.y), y)
     torch.testing.assert_close(task.link(task.expected(outputs.values)), outputs.values)

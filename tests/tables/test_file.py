@@ -212,7 +212,8 @@ def test_any_damage_to_a_files_bytes_is_harmless_or_named(tmp_path_factory, stor
 def test_any_damage_to_a_files_fields_is_harmless_or_named(tmp_path_factory, stored, random):
     with safetensors.safe_open(stored, "pt") as file:
         document = json.loads(file.metadata()["rbf_torch"])
-    tensors, path = safetensors.torch.load(stored.read_bytes()), tmp_path_factory.getbasetemp() / "damaged"
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    path = tmp_path_factory.getbasetemp() / "damaged"
     if document.pop("checksum", None):  # or it would refuse them all
         document["format"] = 2
     if random.random() < 0.25:
