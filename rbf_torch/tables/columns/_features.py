@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -240,7 +241,7 @@ def encode(features: Sequence[Feature], frame: pd.DataFrame) -> Tensor:
 def _require_scalable(column: NumberColumn | DateColumn) -> None:
     if not (np.isfinite([column.fill, column.mean, column.scale]).all() and column.scale > 0):
         raise InputError(f"Column {column.name!r} has numbers too large or too small to scale. Change its units.")
-    if not np.isfinite([column.low or 0, column.high or 0]).all():
+    if not all(limit is None or math.isfinite(limit) for limit in (column.low, column.high)):
         raise InputError(f"The limits of column {column.name!r} are not numbers. Leave them out.")
 
 
