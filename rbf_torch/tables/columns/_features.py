@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
