@@ -103,9 +103,9 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--loss",
         type=lambda name: name.replace("-", "_"),
-        choices=["squared_error", "cross_entropy"],
-        default="squared_error",
-        help="what the methods lower; cross_entropy is for classes; default: squared_error",
+        choices=["mse", "cross_entropy"],
+        default="mse",
+        help="what the methods lower; cross_entropy is for classes; default: mse",
     )
     compare.add_argument(
         "--clock", choices=["wall", "cpu"], default="wall", help="cpu suits a busy machine; default: wall"

@@ -30,7 +30,7 @@ def compare(
     n_seeds: int,
     *,
     n_classes: int | None = None,
-    loss: str = "squared_error",
+    loss: str = "mse",
     test: tuple[Tensor, Tensor] | None = None,
     clock: str = "wall",
 ) -> Iterator[Outcome]:
@@ -40,7 +40,7 @@ def compare(
     cross-entropy, which suits the logistic head. The test rows have no part in either choice.
     """
     checks.require_count("The number of seeds", n_seeds)
-    checks.require_choice("loss", loss, ["squared_error", "cross_entropy"])
+    checks.require_choice("loss", loss, ["mse", "cross_entropy"])
     checks.require_choice("clock", clock, _CLOCKS)
     if loss == "cross_entropy" and n_classes is None:
         raise InputError("The cross-entropy is for classes. Set the task to classification, or leave the loss out.")
@@ -92,7 +92,7 @@ def _races(
             generator=ops.seeded(settings.seed, size),
         )
         shared = training, test, task, settings, clock, size, chosen.gamma
-        if loss == "squared_error":
+        if loss == "mse":
             yield functools.partial(Race, *shared, alpha=chosen.alpha)
         else:
             is_open = settings.alpha == "auto"

@@ -1,6 +1,6 @@
 """`rbf-torch compare` as a function of tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -23,7 +23,7 @@ def compare(
     n_centers: int | Sequence[int] = (16, 64, 256),
     n_seeds: int = 3,
     task: str | None = None,
-    loss: str = "squared_error",
+    loss: str = "mse",
     test: tuple[Tensor, Tensor] | None = None,
     gamma: float | None = None,
     alpha: float | str = "auto",
@@ -46,7 +46,7 @@ def compare(
         n_seeds: How many starts each size gets. They share one split.
         task: "regression" or "classification". None takes a single column of an integer or boolean dtype
             for labels, and so any y under the cross-entropy.
-        loss: "squared_error", which fits classes as one-hot rows, or "cross_entropy".
+        loss: "mse", the squared error, which fits classes as one-hot rows, or "cross_entropy".
         test: (x, y) of the rows to score on. None holds out a fifth.
         gamma: The starting γ, on the columns as they are fitted. None chooses what suits ridge.
         alpha: λ, or "auto" to validate it on the training rows.
@@ -87,12 +87,11 @@ def compare(
         y, unit = _standardized(y, n_rows, by_column=False) if standardize else (y, torch.ones(()))
         n_classes, metric = None, Rmse(float(unit))
 
-    sizes: Any = n_centers.tolist() if hasattr(n_centers, "tolist") else n_centers
     runs = recipe.compare(
         x[:n_rows],
         y[:n_rows],
         settings,
-        [sizes] if isinstance(sizes, str) or not isinstance(sizes, Sequence) else sizes,
+        _listed(n_centers),
         n_seeds,
         n_classes=n_classes,
         loss=loss,
@@ -119,6 +118,11 @@ def _joined(x: Tensor, y: Tensor, test: tuple[Tensor, Tensor] | None) -> tuple[T
     x_test, y_test = checks.as_rows("test[0]", test[0], x.shape[1]), checks.as_tensor("test[1]", test[1]).detach()
     y_test = y_test.reshape(checks.as_targets(y_test, len(x_test), width, inputs="test[0]").shape)
     return torch.cat([x, x_test.to(x.device)]), torch.cat([y, y_test.to(x.device)]), n_rows
+
+
+def _listed(sizes: Any) -> list[Any]:
+    sizes = sizes.tolist() if hasattr(sizes, "tolist") else sizes
+    return list(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
 
 
 def _task(y: Tensor, task: str | None, loss: str) -> str:
